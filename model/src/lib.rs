@@ -1,0 +1,31 @@
+//! What Ostraca stores and how it is queried: keys, cells, mutations, filters, version
+//! rules, schemas and limits. Pure: no I/O and no protobuf.
+
+mod catalog;
+mod cell;
+pub mod codec;
+mod error;
+mod file;
+pub mod filter;
+mod group;
+mod ids;
+mod key;
+pub mod limits;
+mod mutation;
+mod rows;
+mod schema;
+mod version_rule;
+
+pub use catalog::{CatalogChange, RecordChange, Table, TableName, TableOptions, check_id};
+pub use cell::{Cell, OwnedCell, Row, RowCollector, RowSink};
+pub use error::{Error, ErrorKind, Result};
+pub use file::{FamilyStats, FileInfo};
+pub use group::{Compression, Group, GroupSettings};
+pub use ids::{Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId};
+pub use key::{Entry, Key, KeyBuf, Kind};
+pub use mutation::{
+    Idempotency, Modification, ModifyRule, Mutation, RowMutation, TimeRange, Timestamp,
+};
+pub use rows::{RowRange, RowSet};
+pub use schema::{Aggregator, Family, FamilySettings, Granularity, Schema, SchemaChange};
+pub use version_rule::VersionRule;

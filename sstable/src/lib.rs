@@ -1,0 +1,17 @@
+//! Sorted, immutable files of entries. `docs/formats.md` has the byte layout.
+//!
+//! A file is a row of small blocks and then a tail: the index and the bloom filter.
+//! With the tail in memory, any row costs one ranged read.
+
+pub mod block;
+pub mod bloom;
+mod compression;
+mod cursor;
+mod file;
+mod read_ahead;
+mod tail;
+mod writer;
+
+pub use cursor::{Access, Cursor};
+pub use file::{CacheSizes, File, Files};
+pub use writer::Writer;

@@ -1,0 +1,174 @@
+//! Where every durable byte lives: a directory, a bucket or memory.
+//!
+//! A [`Store`] cannot list, rename or overwrite. An object is created once; only
+//! [`Store::swap`] replaces one. A put is won, lost or, after an error, unknown.
+
+mod backend;
+mod directory;
+mod open;
+mod probe;
+mod test_store;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use object_store::{ObjectStore, UpdateVersion};
+use ostraca_model::{Error, ErrorKind, Result};
+use ostraca_runtime::Backoff;
+
+use backend::{Backend, Fault};
+pub use test_store::{PutFault, Request, RequestKind, TestStore};
+
+/// Tries for each request before the caller hears of a failure.
+const ATTEMPTS: usize = 4;
+
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    location: Arc<str>,
+    traffic: Arc<Traffic>,
+}
+
+/// The content of a swappable object at one moment.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub content: Bytes,
+    tag: UpdateVersion,
+}
+
+/// Requests sent since the store was opened, retries included.
+#[derive(Default)]
+pub struct Traffic {
+    pub puts: AtomicU64,
+    pub put_bytes: AtomicU64,
+    pub gets: AtomicU64,
+    pub get_bytes: AtomicU64,
+    pub deletes: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    /// The store holds our bytes.
+    Won,
+    /// Someone else's are there.
+    Lost,
+}
+
+impl Store {
+    pub fn on(objects: Arc<dyn ObjectStore>) -> Self {
+        Self::new(objects.to_string(), objects)
+    }
+
+    fn new(location: String, backend: impl Backend + 'static) -> Self {
+        Self { backend: Arc::new(backend), location: location.into(), traffic: Arc::default() }
+    }
+
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    /// Creates an object unless the name is taken. After an error it may yet appear, and the
+    /// caller settles that by sending the same bytes again.
+    pub async fn create(&self, name: &str, content: Bytes) -> Result<Outcome> {
+        Ok(self.swap(name, None, content).await?.map_or(Outcome::Lost, |_| Outcome::Won))
+    }
+
+    /// Creates an object under a name that no other writer can have chosen.
+    pub async fn create_unique(&self, name: &str, content: Bytes) -> Result<()> {
+        match self.create(name, content).await? {
+            Outcome::Won => Ok(()),
+            Outcome::Lost => Err(Error::damaged(name, "it exists with other contents")),
+        }
+    }
+
+    /// Replaces `expected`, or creates the object if that is `None`. Returns `None` if another
+    /// writer got there first. No two versions of an object may have the same content.
+    pub async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+    ) -> Result<Option<Version>> {
+        let attempt = || async {
+            self.traffic.puts.fetch_add(1, Relaxed);
+            self.traffic.put_bytes.fetch_add(content.len() as u64, Relaxed);
+            if let Some(tag) = self.backend.put(name, expected, content.clone()).await? {
+                return Ok(Some(Version { content: content.clone(), tag }));
+            }
+            // The rival may be an earlier copy of this very request.
+            match self.get_once(name).await? {
+                Some(found) if found.content == content => Ok(Some(found)),
+                Some(found) if expected.is_none_or(|old| old.content != found.content) => Ok(None),
+                _ => Err("the store reported a conflict, but holds no rival".into()),
+            }
+        };
+        self.retry("write", name, ErrorKind::Unknown, attempt).await
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Option<Version>> {
+        self.retry("read", name, ErrorKind::Unavailable, || self.get_once(name)).await
+    }
+
+    /// Reads an object that something refers to, so that its absence is data loss.
+    pub async fn read_existing(&self, name: &str) -> Result<Bytes> {
+        Ok(self.read(name).await?.ok_or_else(|| Error::missing(name))?.content)
+    }
+
+    /// Reads exactly `range` of an immutable object, or `None` if there is no such object.
+    pub async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        let attempt = || {
+            self.traffic.gets.fetch_add(1, Relaxed);
+            self.traffic.get_bytes.fetch_add(range.end - range.start, Relaxed);
+            self.backend.get_range(name, range.clone())
+        };
+        match self.retry("read", name, ErrorKind::Unavailable, attempt).await? {
+            Some(bytes) if (bytes.len() as u64) < range.end - range.start => {
+                Err(Error::damaged(name, format_args!("it ends before byte {}", range.end)))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Deleting an object that is already gone succeeds.
+    pub async fn delete(&self, names: &[String]) -> Result<()> {
+        let Some(first) = names.first() else { return Ok(()) };
+        self.traffic.deletes.fetch_add(names.len() as u64, Relaxed);
+        self.retry("delete", first, ErrorKind::Unavailable, || self.backend.delete(names)).await
+    }
+
+    async fn get_once(&self, name: &str) -> Result<Option<Version>, Fault> {
+        self.traffic.gets.fetch_add(1, Relaxed);
+        let found = self.backend.get(name).await?;
+        let bytes = found.as_ref().map_or(0, |found| found.content.len());
+        self.traffic.get_bytes.fetch_add(bytes as u64, Relaxed);
+        Ok(found)
+    }
+
+    async fn retry<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        verb: &str,
+        name: &str,
+        kind: ErrorKind,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let mut backoff = Backoff::default();
+        for _ in 1..ATTEMPTS {
+            match attempt().await {
+                Ok(output) => return Ok(output),
+                Err(fault) => tracing::debug!(name, "retrying a {verb}: {fault}"),
+            }
+            backoff.pause().await;
+        }
+        attempt().await.map_err(|fault| {
+            Error::new(kind, format!("cannot {verb} {name} in {}: {fault}", self.location))
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! Tables by name, and the changes that administrators make to the set of them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Schema, SchemaChange, TableId, limits};
+
+/// `projects/PROJECT/instances/INSTANCE/tables/ID`. Each instance is a namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName(String);
+
+impl TableName {
+    pub fn new(instance: &str, id: &str) -> Result<Self> {
+        Self::check_instance(instance)?;
+        check_id("table_id", id, limits::TABLE_ID_CHARS)?;
+        Ok(Self(format!("{instance}/tables/{id}")))
+    }
+
+    /// Any project and instance will do, as programs written for the emulator expect.
+    pub fn check_instance(instance: &str) -> Result<()> {
+        limits::check_bytes("instance name", instance.len(), 1024)?;
+        match instance.split('/').collect::<Vec<_>>()[..] {
+            ["projects", project, "instances", id] if !project.is_empty() && !id.is_empty() => {
+                Ok(())
+            }
+            _ => Err(Error::invalid(format!(
+                "{instance:?} is not of the form projects/PROJECT/instances/INSTANCE"
+            ))),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn instance(&self) -> &str {
+        self.0.rsplit_once("/tables/").unwrap_or_default().0
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::not_found(format!("table {self} not found"))
+    }
+}
+
+impl FromStr for TableName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let (instance, id) = name.rsplit_once("/tables/").ok_or_else(|| {
+            Error::invalid(format!(
+                "table name \"{name:.200}\" is not of the form \
+                 projects/PROJECT/instances/INSTANCE/tables/TABLE"
+            ))
+        })?;
+        Self::new(instance, id)
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// Checks the id of a table, family or other named resource.
+pub fn check_id(field: &str, id: &str, max_chars: usize) -> Result<()> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    if (1..=max_chars).contains(&id.len()) && id.bytes().all(legal) && !id.starts_with(['-', '.']) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{field} \"{id:.80}\" must be 1 to {max_chars} characters that match \
+         [_a-zA-Z0-9][-_.a-zA-Z0-9]*"
+    )))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub name: TableName,
+    pub schema: Schema,
+    pub options: TableOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableOptions {
+    pub deletion_protection: bool,
+    /// Describes row keys to clients. Kept as it was sent, and never interpreted.
+    pub row_key_schema: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CatalogChange {
+    CreateTable {
+        name: TableName,
+        schema: Schema,
+        options: TableOptions,
+        splits: Vec<Bytes>,
+    },
+    ChangeSchema {
+        name: TableName,
+        changes: Vec<SchemaChange>,
+    },
+    /// Sets the options that are `Some`.
+    SetOptions {
+        name: TableName,
+        deletion_protection: Option<bool>,
+        row_key_schema: Option<Option<Bytes>>,
+    },
+    DeleteTable {
+        name: TableName,
+    },
+    /// Deletes the instance's tables and records.
+    DeleteInstance {
+        name: String,
+    },
+    ChangeRecords(Vec<RecordChange>),
+}
+
+/// Records are named descriptions (of instances, clusters, app profiles) that the catalog
+/// keeps for the API without reading them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RecordChange {
+    Create(String, Bytes),
+    Put(String, Bytes),
+    Delete(String),
+}

@@ -1,0 +1,72 @@
+//! Cells as readers see them, and where a read delivers them.
+
+use bytes::Bytes;
+
+use crate::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell<'a> {
+    pub row: &'a [u8],
+    pub family: &'a str,
+    pub qualifier: &'a [u8],
+    pub timestamp: i64,
+    pub value: &'a [u8],
+    pub label: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OwnedCell {
+    pub family: String,
+    pub qualifier: Bytes,
+    pub timestamp: i64,
+    pub value: Bytes,
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Row {
+    pub key: Bytes,
+    pub cells: Vec<OwnedCell>,
+}
+
+/// Receives a read's cells in order, borrowed straight from blocks and memtables.
+pub trait RowSink: Send {
+    fn cell(&mut self, cell: &Cell<'_>) -> Result<()>;
+
+    /// Ends a row that had at least one cell.
+    fn end_row(&mut self);
+
+    /// Whether the read should pause after this row.
+    fn is_full(&self) -> bool;
+}
+
+/// Keeps every row it is given.
+#[derive(Default)]
+pub struct RowCollector {
+    pub rows: Vec<Row>,
+    current: Row,
+}
+
+impl RowSink for RowCollector {
+    fn cell(&mut self, cell: &Cell<'_>) -> Result<()> {
+        if self.current.cells.is_empty() {
+            self.current.key = Bytes::copy_from_slice(cell.row);
+        }
+        self.current.cells.push(OwnedCell {
+            family: cell.family.to_owned(),
+            qualifier: Bytes::copy_from_slice(cell.qualifier),
+            timestamp: cell.timestamp,
+            value: Bytes::copy_from_slice(cell.value),
+            label: cell.label.map(str::to_owned),
+        });
+        Ok(())
+    }
+
+    fn end_row(&mut self) {
+        self.rows.push(std::mem::take(&mut self.current));
+    }
+
+    fn is_full(&self) -> bool {
+        false
+    }
+}

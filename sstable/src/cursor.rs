@@ -1,0 +1,291 @@
+//! Reads a list of files, whose rows ascend and do not overlap, as one sorted sequence.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ostraca_model::codec::Malformed;
+use ostraca_model::{Entry, Key, Result, RowRange};
+
+use crate::block::{Block, BlockBuilder, BlockCursor, DATA_RESTART_INTERVAL};
+use crate::file::File;
+use crate::read_ahead::{Direction, ReadAhead, Wanted};
+use crate::tail::Tail;
+
+/// After this many blocks in a row, a read is a long scan, and stops filling the cache.
+const CACHED_STREAK: usize = 32;
+/// A larger row gains little from being cached apart from its block.
+const CACHED_ROW_BYTES: usize = 4 << 10;
+
+/// How a cursor treats the caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Cached,
+    /// Keeps each file it touches in memory, whole.
+    Resident,
+    /// Reads everything once, as a compaction does, and caches nothing.
+    Bulk,
+}
+
+/// Forward moves take `end`, the first row that the caller does not want. The cursor may stop
+/// at or past it, but reads no block for that.
+pub struct Cursor {
+    files: Arc<[Arc<File>]>,
+    access: Access,
+    entries: BlockCursor,
+    /// Where `entries` came from, unless that was the row cache.
+    place: Option<Place>,
+    /// How many blocks have been loaded one after their neighbour.
+    streak: usize,
+    read_ahead: ReadAhead,
+}
+
+struct Place {
+    file: usize,
+    tail: Arc<Tail>,
+    block: usize,
+}
+
+impl Cursor {
+    pub fn new(files: Arc<[Arc<File>]>, access: Access) -> Self {
+        let (entries, read_ahead) = Default::default();
+        Self { files, access, entries, place: None, streak: 0, read_ahead }
+    }
+
+    #[inline]
+    pub fn entry(&self) -> Option<Entry<'_>> {
+        self.entries.entry()
+    }
+
+    #[inline]
+    pub fn key(&self) -> Option<Key<'_>> {
+        self.entries.key()
+    }
+
+    /// Moves to the first entry of `range`, if there is one.
+    pub async fn seek_range(&mut self, range: &RowRange) -> Result<()> {
+        match range.end.as_deref() {
+            Some(end) if range.is_single() => self.seek_row(&range.start, end).await,
+            end => self.seek(Key::row_start(&range.start), end).await,
+        }
+    }
+
+    /// A single row can be ruled out by the bloom filter, or found in the row cache.
+    async fn seek_row(&mut self, row: &[u8], end: &[u8]) -> Result<()> {
+        self.entries.leave();
+        let number = self.files.partition_point(|file| *file.info.last_row < *row);
+        if self.files.get(number).is_none_or(|file| *file.info.first_row > *row) {
+            return Ok(());
+        }
+        let tail = self.tail_of(number).await?;
+        if !tail.may_contain(row) {
+            return Ok(());
+        }
+        let file = &self.files[number];
+        if let Some(entries) = file.cached_row(row) {
+            self.place = None;
+            self.entries.open(entries);
+            return self.entries.first().map_err(|fault| file.damaged(fault));
+        }
+        self.streak = 0;
+        let fetched = self.seek_in(number, tail, Key::row_start(row), Some(end)).await?;
+        if fetched && self.access == Access::Cached {
+            self.cache_row(row, end).map_err(|fault| self.files[number].damaged(fault))?;
+        }
+        Ok(())
+    }
+
+    /// Moves to the first entry at or above `target`.
+    pub async fn seek(&mut self, target: Key<'_>, end: Option<&[u8]>) -> Result<()> {
+        let number = self.files.partition_point(|file| *file.info.last_row < *target.row);
+        let Some(file) = self.files.get(number) else {
+            self.entries.leave();
+            return Ok(());
+        };
+        if end.is_some_and(|end| *end <= *file.info.first_row) {
+            self.entries.leave();
+            return Ok(());
+        }
+        let is_last_row = end.and_then(<[u8]>::split_last) == Some((&0, target.row));
+        if self.place.is_none()
+            && is_last_row
+            && let Some(entries) = file.cached_row(target.row)
+        {
+            self.entries.open(entries);
+            return self.entries.seek(target).map_err(|fault| file.damaged(fault));
+        }
+        let tail = self.tail_of(number).await?;
+        self.seek_in(number, tail, target, end).await.map(drop)
+    }
+
+    /// Moves to the next entry if the current block has it. If not, call [`Self::next_block`].
+    #[inline]
+    pub fn step(&mut self) -> bool {
+        self.entries.advance().is_ok() && self.key().is_some()
+    }
+
+    pub async fn next(&mut self, end: Option<&[u8]>) -> Result<()> {
+        if self.step() { Ok(()) } else { self.next_block(end).await }
+    }
+
+    pub async fn next_block(&mut self, end: Option<&[u8]>) -> Result<()> {
+        let Some(Place { file, tail, block }) = &self.place else { return Ok(()) };
+        let damaged = |fault| self.files[*file].damaged(fault);
+        self.entries.check_end().map_err(damaged)?;
+        if !tail.handle(*block).map_err(damaged)?.leads_below(end) {
+            return Ok(());
+        }
+        self.enter(*file, tail.clone(), block + 1, end).await
+    }
+
+    /// Moves to the last entry below `target`, or the very last for `None`. Going backwards is
+    /// a series of these.
+    pub async fn seek_before(&mut self, target: Option<Key<'_>>) -> Result<()> {
+        let starts_below = |file: &Arc<File>| {
+            target.is_none_or(|target| Key::row_start(&file.info.first_row) < target)
+        };
+        self.entries.leave();
+        for file in (0..self.files.partition_point(starts_below)).rev() {
+            let tail = self.tail_of(file).await?;
+            let found = target.map_or(Ok(usize::MAX), |target| tail.find(target));
+            let found = found.map_err(|fault| self.files[file].damaged(fault))?;
+            for block in (0..=found.min(tail.blocks() - 1)).rev() {
+                self.load(file, &tail, block, Direction::Backward).await?;
+                self.entries
+                    .seek_before(target)
+                    .map_err(|fault| self.files[file].damaged(fault))?;
+                if self.key().is_some() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether that took a read from the store.
+    async fn seek_in(
+        &mut self,
+        file: usize,
+        tail: Arc<Tail>,
+        target: Key<'_>,
+        end: Option<&[u8]>,
+    ) -> Result<bool> {
+        let damaged = |fault| self.files[file].damaged(fault);
+        let block = tail.find(target).map_err(damaged)?;
+        if block > 0 && !tail.handle(block - 1).map_err(damaged)?.leads_below(end) {
+            self.entries.leave();
+            return Ok(false);
+        }
+        if block == tail.blocks() {
+            return Box::pin(self.enter(file, tail, block, end)).await.map(|()| false);
+        }
+        let fetched = self.load(file, &tail, block, Direction::Forward { end }).await?;
+        self.entries.seek(target).map_err(|fault| self.files[file].damaged(fault))?;
+        Ok(fetched)
+    }
+
+    /// Moves to the first entry of a block, or of the next file if this one has ended.
+    async fn enter(
+        &mut self,
+        mut file: usize,
+        mut tail: Arc<Tail>,
+        mut block: usize,
+        end: Option<&[u8]>,
+    ) -> Result<()> {
+        self.entries.leave();
+        if block == tail.blocks() {
+            (file, block) = (file + 1, 0);
+            let wanted = |next: &Arc<File>| end.is_none_or(|end| *next.info.first_row < *end);
+            if !self.files.get(file).is_some_and(wanted) {
+                return Ok(());
+            }
+            tail = self.tail_of(file).await?;
+        }
+        self.load(file, &tail, block, Direction::Forward { end }).await?;
+        self.entries.first().map_err(|fault| self.files[file].damaged(fault))
+    }
+
+    async fn tail_of(&mut self, number: usize) -> Result<Arc<Tail>> {
+        if let Some(place) = self.place.as_ref().filter(|place| place.file == number) {
+            return Ok(place.tail.clone());
+        }
+        let file = &self.files[number];
+        if self.access == Access::Resident && file.resident().is_none() {
+            Box::pin(file.make_resident()).await?;
+        }
+        file.tail().await
+    }
+
+    /// Makes `block` the current one. Returns whether it was fetched from the store by itself.
+    async fn load(
+        &mut self,
+        number: usize,
+        tail: &Arc<Tail>,
+        block: usize,
+        direction: Direction<'_>,
+    ) -> Result<bool> {
+        match &self.place {
+            Some(at) if (at.file, at.block) == (number, block) => return Ok(false),
+            Some(at) if at.file == number && at.block.abs_diff(block) == 1 => self.streak += 1,
+            Some(at) if at.file.abs_diff(number) == 1 && self.streak > 0 => self.streak += 1,
+            _ if self.read_ahead.holds(number, block) => {}
+            _ => (self.streak, self.read_ahead) = Default::default(),
+        }
+        let file = &self.files[number];
+        let cached = (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
+        let missed = cached.is_none();
+        let loaded = match cached {
+            Some(loaded) => loaded,
+            None => {
+                let wanted = Wanted { files: &self.files, file: number, tail, block, direction };
+                Box::pin(fetch(wanted, &mut self.read_ahead, self.access, self.streak)).await?
+            }
+        };
+        self.entries.open(loaded);
+        self.place = Some(Place { file: number, tail: tail.clone(), block });
+        Ok(missed)
+    }
+
+    /// Copies the current row into the row cache, if it is small and ends in this block.
+    fn cache_row(&mut self, row: &[u8], end: &[u8]) -> Result<(), Malformed> {
+        let Some(Place { file, tail, block }) = &self.place else { return Ok(()) };
+        if tail.handle(*block)?.leads_below(Some(end)) {
+            return Ok(());
+        }
+        let mut copy = BlockBuilder::new(DATA_RESTART_INTERVAL);
+        let mut fits = true;
+        while fits && let Some(entry) = self.entries.entry().filter(|entry| entry.key.row == row) {
+            fits = copy.size_bytes() + entry.value.len() <= CACHED_ROW_BYTES;
+            if fits {
+                copy.add(entry);
+                self.entries.advance()?;
+            }
+        }
+        if fits && copy.size_bytes() > 0 {
+            self.files[*file].cache_row(row, Block::new(copy.finish(Bytes::copy_from_slice))?);
+        }
+        self.entries.seek(Key::row_start(row))
+    }
+}
+
+async fn fetch(
+    wanted: Wanted<'_>,
+    read_ahead: &mut ReadAhead,
+    access: Access,
+    streak: usize,
+) -> Result<Block> {
+    let (file, number) = (&wanted.files[wanted.file], wanted.block);
+    let handle = wanted.tail.handle(number).map_err(|fault| file.damaged(fault))?;
+    let is_last = match wanted.direction {
+        Direction::Forward { end } => !handle.leads_below(end),
+        Direction::Backward => false,
+    };
+    let alone = (streak == 0 || is_last) && !read_ahead.holds(wanted.file, number);
+    if alone && access != Access::Bulk {
+        return file.fetch_block(number, handle.bytes).await;
+    }
+    let block = read_ahead.block(wanted).await?;
+    if access != Access::Bulk && streak < CACHED_STREAK {
+        file.cache_block(number, &block);
+    }
+    Ok(block)
+}

@@ -1,0 +1,230 @@
+//! Open files, and the caches that they share. All hold immutable things, so nothing in them
+//! is ever invalidated.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use ostraca_model::{Error, FileId, FileInfo, Result};
+use ostraca_runtime::{Budget, Charge};
+use ostraca_store::Store;
+use parking_lot::Mutex;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, Equivalent, OptionsBuilder, Weighter};
+use tokio::sync::OnceCell;
+
+use crate::block::Block;
+use crate::compression::unpack;
+use crate::tail::Tail;
+
+/// What a cache spends on an item beyond its bytes: the slot, the table and the allocator.
+const ITEM_OVERHEAD_BYTES: usize = 192;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheSizes {
+    pub tail_bytes: usize,
+    pub block_bytes: usize,
+    /// The paper's scan cache: single rows, which keep a hot row without its neighbours.
+    pub row_bytes: usize,
+    /// Whole files of in-memory locality groups.
+    pub resident_bytes: usize,
+    pub read_ahead_bytes: usize,
+}
+
+/// Every SSTable that a node reads.
+pub struct Files {
+    store: Store,
+    tails: Cache<FileId, Arc<Tail>, BySize>,
+    blocks: Cache<(FileId, usize), Block, BySize>,
+    rows: Cache<(FileId, Box<[u8]>), Block, BySize>,
+    resident: Arc<Budget>,
+    pub(crate) read_ahead: Arc<Budget>,
+    open: Mutex<BTreeMap<FileId, Weak<File>>>,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl<K> Weighter<K, Block> for BySize {
+    fn weight(&self, _: &K, block: &Block) -> u64 {
+        // Allocators round sizes up by about this much.
+        (block.size_bytes() / 8 * 9 + ITEM_OVERHEAD_BYTES) as u64
+    }
+}
+
+impl Weighter<FileId, Arc<Tail>> for BySize {
+    fn weight(&self, _: &FileId, tail: &Arc<Tail>) -> u64 {
+        (tail.size_bytes() + ITEM_OVERHEAD_BYTES) as u64
+    }
+}
+
+/// Looks up the row cache without copying the row.
+struct RowOf<'a>(FileId, &'a [u8]);
+
+impl Hash for RowOf<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.0, self.1).hash(hasher);
+    }
+}
+
+impl Equivalent<(FileId, Box<[u8]>)> for RowOf<'_> {
+    fn equivalent(&self, (file, row): &(FileId, Box<[u8]>)) -> bool {
+        self.0 == *file && *self.1 == **row
+    }
+}
+
+impl Files {
+    pub fn new(store: Store, sizes: CacheSizes) -> Arc<Self> {
+        // One shard, because an item larger than its shard is not kept, and tails are large.
+        let tails = OptionsBuilder::new()
+            .shards(1)
+            .estimated_items_capacity(1024)
+            .weight_capacity(sizes.tail_bytes as u64)
+            .build()
+            .expect("both capacities are set");
+        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
+        Arc::new(Self {
+            store,
+            tails: Cache::with_options(tails, BySize, hasher, lifecycle),
+            blocks: Cache::with_weighter(
+                sizes.block_bytes / 8192,
+                sizes.block_bytes as u64,
+                BySize,
+            ),
+            rows: Cache::with_weighter(sizes.row_bytes / 1024, sizes.row_bytes as u64, BySize),
+            resident: Budget::new(sizes.resident_bytes),
+            read_ahead: Budget::new(sizes.read_ahead_bytes),
+            open: Mutex::default(),
+        })
+    }
+
+    /// Costs no request. The file counts as in use until the last handle is dropped.
+    pub fn open(self: &Arc<Self>, info: &FileInfo) -> Arc<File> {
+        let mut open = self.open.lock();
+        open.get(&info.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let file = Arc::new(File {
+                name: info.id.to_string(),
+                info: info.clone(),
+                files: self.clone(),
+                resident: OnceCell::new(),
+            });
+            open.insert(info.id, Arc::downgrade(&file));
+            file
+        })
+    }
+
+    /// Stores a new file, and keeps its tail so that the first read need not fetch it.
+    pub async fn create(&self, info: &FileInfo, content: Bytes) -> Result<()> {
+        let name = info.id.to_string();
+        let tail = Tail::decode(&name, &content[(info.bytes - info.tail_bytes) as usize..])?;
+        self.store.create_unique(&name, content).await?;
+        self.tails.insert(info.id, Arc::new(tail));
+        Ok(())
+    }
+
+    /// The files that a tablet or a running read can still reach.
+    pub fn in_use(&self) -> Vec<FileId> {
+        self.open.lock().keys().copied().collect()
+    }
+}
+
+pub struct File {
+    pub info: FileInfo,
+    name: String,
+    pub(crate) files: Arc<Files>,
+    resident: OnceCell<(Bytes, Charge)>,
+}
+
+impl File {
+    pub(crate) async fn tail(&self) -> Result<Arc<Tail>> {
+        if let Some(tail) = self.cached_tail() {
+            return Ok(tail);
+        }
+        let load = async {
+            let FileInfo { bytes, tail_bytes, .. } = self.info;
+            Tail::decode(&self.name, &self.read(bytes - tail_bytes..bytes).await?).map(Arc::new)
+        };
+        Box::pin(self.files.tails.get_or_insert_async(&self.info.id, load)).await
+    }
+
+    pub(crate) fn cached_tail(&self) -> Option<Arc<Tail>> {
+        self.files.tails.get(&self.info.id)
+    }
+
+    pub(crate) fn cached_block(&self, block: usize) -> Option<Block> {
+        self.files.blocks.get(&(self.info.id, block))
+    }
+
+    pub(crate) fn cache_block(&self, number: usize, block: &Block) {
+        self.files.blocks.insert((self.info.id, number), block.detached());
+    }
+
+    /// Fetches one block into the cache. Readers of the same block share the request.
+    pub(crate) async fn fetch_block(&self, number: usize, bytes: Range<u64>) -> Result<Block> {
+        let load = async { self.decode_block(bytes.start, &self.read(bytes.clone()).await?) };
+        self.files.blocks.get_or_insert_async(&(self.info.id, number), load).await
+    }
+
+    pub(crate) fn decode_block(&self, offset: u64, stored: &Bytes) -> Result<Block> {
+        unpack(stored)
+            .and_then(Block::new)
+            .ok()
+            .filter(|block| block.restarts() > 0)
+            .ok_or_else(|| self.damaged(format_args!("the block at byte {offset} fails its check")))
+    }
+
+    pub(crate) fn cached_row(&self, row: &[u8]) -> Option<Block> {
+        self.files.rows.get(&RowOf(self.info.id, row))
+    }
+
+    pub(crate) fn cache_row(&self, row: &[u8], entries: Block) {
+        self.files.rows.insert((self.info.id, row.into()), entries);
+    }
+
+    /// Reads the whole file into memory for as long as it is open, if there is room.
+    pub(crate) async fn make_resident(&self) -> Result<()> {
+        let (budget, bytes) = (&self.files.resident, self.info.bytes);
+        if budget.used_bytes() + bytes as usize <= budget.limit_bytes() {
+            let load = || async {
+                let charge = budget.charge(bytes as usize);
+                self.read(0..bytes).await.map(|content| (content, charge))
+            };
+            self.resident.get_or_try_init(load).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn resident(&self) -> Option<&Bytes> {
+        self.resident.get().map(|(content, _)| content)
+    }
+
+    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        match self.resident() {
+            Some(whole) if range.end <= whole.len() as u64 => {
+                Ok(Bytes::copy_from_slice(&whole[range.start as usize..range.end as usize]))
+            }
+            _ => {
+                let found = self.files.store.read_range(&self.name, range).await?;
+                found.ok_or_else(|| Error::missing(&self.name))
+            }
+        }
+    }
+
+    pub(crate) fn damaged(&self, fault: impl Display) -> Error {
+        Error::damaged(&self.name, fault)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        let mut open = self.files.open.lock();
+        // It may have been opened again since the last handle went.
+        if open.get(&self.info.id).is_some_and(|file| file.strong_count() == 0) {
+            open.remove(&self.info.id);
+            self.files.tails.remove(&self.info.id);
+        }
+    }
+}

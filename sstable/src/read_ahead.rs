@@ -1,0 +1,173 @@
+//! Fetches many blocks at a time, ahead of a cursor that is reading them in order.
+//!
+//! Windows start small, so that a short scan pays for little that it does not use. More are
+//! kept in flight only when the reader has had to wait, so a local disk never uses that memory
+//! and a distant bucket gets as much as hides its latency.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, FutureExt, MaybeDone, maybe_done};
+use ostraca_model::Result;
+use ostraca_model::codec::Malformed;
+use ostraca_runtime::{Charge, uninterrupted};
+
+use crate::block::Block;
+use crate::file::File;
+use crate::tail::Tail;
+
+const FIRST_WINDOW_BYTES: u64 = 64 << 10;
+/// Fits the processor's cache, and is enough for a store that answers at once.
+const QUICK_WINDOW_BYTES: u64 = 512 << 10;
+const LARGEST_WINDOW_BYTES: u64 = 2 << 20;
+const MOST_WINDOWS: usize = 16;
+
+pub struct ReadAhead {
+    /// In reading order. The first holds the block that was last asked for.
+    windows: VecDeque<Window>,
+    window_bytes: u64,
+    depth: usize,
+}
+
+struct Window {
+    file: usize,
+    blocks: Range<usize>,
+    offset: u64,
+    content: MaybeDone<BoxFuture<'static, Result<Bytes>>>,
+    _charge: Charge,
+}
+
+/// A block, and which way and how far the reader may go on from it.
+pub struct Wanted<'a> {
+    pub files: &'a [Arc<File>],
+    pub file: usize,
+    pub tail: &'a Arc<Tail>,
+    pub block: usize,
+    pub direction: Direction<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Direction<'a> {
+    Forward { end: Option<&'a [u8]> },
+    Backward,
+}
+
+impl Default for ReadAhead {
+    fn default() -> Self {
+        Self { windows: VecDeque::new(), window_bytes: FIRST_WINDOW_BYTES, depth: 1 }
+    }
+}
+
+impl ReadAhead {
+    pub fn holds(&self, file: usize, block: usize) -> bool {
+        self.windows.iter().any(|window| window.holds(file, block))
+    }
+
+    pub async fn block(&mut self, wanted: Wanted<'_>) -> Result<Block> {
+        let file = &wanted.files[wanted.file];
+        let damaged = |fault| file.damaged(fault);
+        while self.windows.pop_front_if(|first| !first.holds(wanted.file, wanted.block)).is_some() {
+        }
+        if self.windows.is_empty() {
+            self.request(&wanted, false).map_err(damaged)?;
+        }
+        if (&mut self.windows[0].content).now_or_never().is_none() {
+            self.depth = MOST_WINDOWS.min(self.depth * 2);
+        }
+        self.fill(&wanted).map_err(damaged)?;
+
+        let window = &mut self.windows[0];
+        (&mut window.content).await;
+        let MaybeDone::Done(content) = &window.content else { unreachable!("it was awaited") };
+        let bytes = wanted.tail.handle(wanted.block).map_err(damaged)?.bytes;
+        let within = (bytes.start - window.offset) as usize..(bytes.end - window.offset) as usize;
+        file.decode_block(bytes.start, &content.as_ref().map_err(Clone::clone)?.slice(within))
+    }
+
+    /// Requests the windows after the last one, while the budget and the range allow.
+    fn fill(&mut self, wanted: &Wanted<'_>) -> Result<(), Malformed> {
+        let Direction::Forward { end } = wanted.direction else { return Ok(()) };
+        let files = wanted.files;
+        while self.windows.len() < self.depth && files[0].files.read_ahead.has_room() {
+            let last = self.windows.back().expect("the wanted block has a window");
+            let (mut file, mut block) = (last.file, last.blocks.end);
+            let Some(mut tail) = files[file].cached_tail() else { break };
+            if !tail.handle(block - 1)?.leads_below(end) {
+                break;
+            }
+            if block == tail.blocks() {
+                (file, block) = (file + 1, 0);
+                match files.get(file).and_then(|next| next.cached_tail()) {
+                    Some(next) => tail = next,
+                    None => break,
+                }
+            }
+            if block == 0 && end.is_some_and(|end| *end <= *files[file].info.first_row) {
+                break;
+            }
+            self.request(&Wanted { file, tail: &tail, block, ..*wanted }, true)?;
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, wanted: &Wanted<'_>, ahead: bool) -> Result<(), Malformed> {
+        let (blocks, bytes) = self.plan(wanted)?;
+        let file = wanted.files[wanted.file].clone();
+        let budget = &file.files.read_ahead;
+        let charge = budget.charge((bytes.end - bytes.start) as usize);
+        self.window_bytes = match self.depth {
+            _ if !budget.has_room() => 2 * FIRST_WINDOW_BYTES,
+            1 => QUICK_WINDOW_BYTES.min(self.window_bytes * 4),
+            _ => LARGEST_WINDOW_BYTES.min(self.window_bytes * 4),
+        };
+        if ahead && let Some(next) = wanted.files.get(wanted.file + 1).cloned() {
+            let near_the_end =
+                file.info.bytes - bytes.end < LARGEST_WINDOW_BYTES * self.depth as u64;
+            if near_the_end && next.cached_tail().is_none() {
+                // Whoever needs the tail will meet any error again.
+                drop(uninterrupted(async move { next.tail().await.ok() }));
+            }
+        }
+        let offset = bytes.start;
+        let read = async move { file.read(bytes).await };
+        let content = maybe_done(if ahead { uninterrupted(read).boxed() } else { read.boxed() });
+        self.windows.push_back(Window {
+            file: wanted.file,
+            blocks,
+            offset,
+            content,
+            _charge: charge,
+        });
+        Ok(())
+    }
+
+    fn plan(&self, wanted: &Wanted<'_>) -> Result<(Range<usize>, Range<u64>), Malformed> {
+        let tail = wanted.tail;
+        let mut edge = tail.handle(wanted.block)?;
+        let (mut blocks, mut bytes) = (wanted.block..wanted.block + 1, edge.bytes.clone());
+        while bytes.end - bytes.start < self.window_bytes {
+            match wanted.direction {
+                Direction::Forward { end }
+                    if blocks.end < tail.blocks() && edge.leads_below(end) =>
+                {
+                    edge = tail.handle(blocks.end)?;
+                    (blocks.end, bytes.end) = (blocks.end + 1, edge.bytes.end);
+                }
+                Direction::Backward if blocks.start > 0 => {
+                    blocks.start -= 1;
+                    bytes.start = tail.handle(blocks.start)?.bytes.start;
+                }
+                _ => break,
+            }
+        }
+        Ok((blocks, bytes))
+    }
+}
+
+impl Window {
+    fn holds(&self, file: usize, block: usize) -> bool {
+        self.file == file && self.blocks.contains(&block)
+    }
+}

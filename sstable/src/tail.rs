@@ -1,0 +1,99 @@
+//! The end of a file, read in one request and kept in memory: its index and bloom filter.
+//!
+//! The tail is an envelope around `index* | bloom*` (each length-prefixed; the bloom may be
+//! empty), followed by the envelope's size (u32 LE) so that a file can be opened alone.
+//! The index is a block with one entry, and one restart, for each data block. The key is that
+//! block's last key, and the value is `offset | size | row continues (1)`.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use ostraca_model::codec::{Format, Malformed, Reader, put_sized, put_varint};
+use ostraca_model::{Error, Key, Result};
+
+use crate::block::Block;
+use crate::bloom::{RowFilter, RowHash};
+
+const FORMAT: Format = Format { name: "SSTable", magic: *b"OSST", version: 1 };
+
+pub struct Tail {
+    index: Block,
+    filter: Option<RowFilter>,
+}
+
+pub struct BlockHandle<'a> {
+    pub last_key: Key<'a>,
+    pub bytes: Range<u64>,
+    /// Whether the next block starts inside this one's last row.
+    pub row_continues: bool,
+}
+
+impl BlockHandle<'_> {
+    pub fn encode_value(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(12);
+        put_varint(&mut out, self.bytes.start);
+        put_varint(&mut out, self.bytes.end - self.bytes.start);
+        out.push(self.row_continues.into());
+        out
+    }
+
+    /// Whether the next block can hold a row below `end`.
+    pub fn leads_below(&self, end: Option<&[u8]>) -> bool {
+        let row = self.last_key.row;
+        let is_last_row = |end: &[u8]| end.split_last() == Some((&0, row));
+        end.is_none_or(|end| row < end && (self.row_continues || !is_last_row(end)))
+    }
+}
+
+impl Tail {
+    pub fn write(out: &mut Vec<u8>, index: &[u8], filter: Option<&RowFilter>) {
+        let start = out.len();
+        FORMAT.wrap(out, |out| {
+            put_sized(out, index);
+            put_sized(out, filter.map_or(&[], RowFilter::as_bytes));
+        });
+        out.extend_from_slice(&((out.len() - start) as u32).to_le_bytes());
+    }
+
+    pub fn decode(object: &str, bytes: &[u8]) -> Result<Self> {
+        let envelope = bytes
+            .split_last_chunk()
+            .filter(|(envelope, size)| u32::from_le_bytes(**size) as usize == envelope.len())
+            .ok_or_else(|| Error::damaged(object, "its footer is wrong"))?
+            .0;
+        let mut body = Reader(FORMAT.unwrap(object, envelope)?);
+        let mut parse = || -> Result<Self, Malformed> {
+            let (index, filter) = (body.sized()?, body.sized()?);
+            Ok(Self {
+                index: Block::new(Bytes::copy_from_slice(index))?,
+                filter: (!filter.is_empty()).then(|| RowFilter::decode(filter)).transpose()?,
+            })
+        };
+        parse().map_err(|fault| Error::damaged(object, fault))
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.index.size_bytes() + self.filter.as_ref().map_or(0, |filter| filter.as_bytes().len())
+    }
+
+    pub fn may_contain(&self, row: &[u8]) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.may_contain(RowHash::of(row)))
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.index.restarts()
+    }
+
+    /// The first block with a key at or above `target`; `blocks()` if there is none.
+    pub fn find(&self, target: Key<'_>) -> Result<usize, Malformed> {
+        self.index.restarts_below(target)
+    }
+
+    pub fn handle(&self, block: usize) -> Result<BlockHandle<'_>, Malformed> {
+        let entry = self.index.at_restart(block)?;
+        let mut value = Reader(entry.value);
+        let (offset, size) = (value.varint()?, value.varint()?);
+        let bytes = offset..offset.checked_add(size).ok_or(Malformed)?;
+        Ok(BlockHandle { last_key: entry.key, bytes, row_continues: value.byte()? != 0 })
+    }
+}

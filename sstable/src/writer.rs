@@ -1,0 +1,114 @@
+//! Builds one file in memory, so that it can be stored with a single conditional put.
+
+use bytes::Bytes;
+use ostraca_model::{Entry, FamilyId, FamilyStats, FileId, FileInfo, GroupSettings, Kind, SeqNo};
+
+use crate::block::{BlockBuilder, DATA_RESTART_INTERVAL};
+use crate::bloom::{RowFilter, RowHash};
+use crate::compression::Packer;
+use crate::tail::{BlockHandle, Tail};
+
+/// A block ends with a row, so that a point read needs just one, unless it grows this many
+/// times too large.
+const BLOCK_STRETCH: usize = 4;
+
+pub struct Writer {
+    settings: GroupSettings,
+    out: Vec<u8>,
+    block: BlockBuilder,
+    index: BlockBuilder,
+    packer: Packer,
+    rows: Vec<RowHash>,
+    first_row: Bytes,
+    tombstones: u64,
+    families: Vec<FamilyStats>,
+}
+
+impl Writer {
+    /// `expected_bytes` saves the buffer from being copied as it grows.
+    pub fn new(settings: GroupSettings, expected_bytes: usize) -> Self {
+        Self {
+            settings,
+            out: Vec::with_capacity(expected_bytes),
+            block: BlockBuilder::new(DATA_RESTART_INTERVAL),
+            index: BlockBuilder::new(1),
+            packer: Packer::new(settings.compression),
+            rows: Vec::new(),
+            first_row: Bytes::new(),
+            tombstones: 0,
+            families: Vec::new(),
+        }
+    }
+
+    /// Keys must ascend. `family` is that of a cell, and is not used for a tombstone.
+    pub fn add(&mut self, entry: Entry<'_>, family: FamilyId) {
+        let key = entry.key;
+        if self.is_empty() {
+            self.first_row = Bytes::copy_from_slice(key.row);
+        } else {
+            assert!(self.block.last_key() < key, "SSTable keys must ascend");
+        }
+        let new_row = self.is_empty() || self.block.last_key().row != key.row;
+        let stretch = if new_row { 1 } else { BLOCK_STRETCH };
+        if self.block.size_bytes() >= self.settings.block_bytes as usize * stretch {
+            self.finish_block(!new_row);
+        }
+        if new_row {
+            self.rows.push(RowHash::of(key.row));
+        }
+        self.count(entry, family);
+        self.block.add(entry);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// About how much memory it holds, and so an upper estimate of the file's size.
+    pub fn size_bytes(&self) -> usize {
+        self.out.len() + self.block.size_bytes() + self.index.size_bytes() + self.rows.len() * 8
+    }
+
+    pub fn finish(mut self, id: FileId, as_of: SeqNo) -> (FileInfo, Bytes) {
+        assert!(!self.is_empty(), "an SSTable has at least one entry");
+        self.finish_block(false);
+        let data_bytes = self.out.len();
+        let filter = self.settings.bloom.then(|| RowFilter::new(&self.rows));
+        self.index.finish(|index| Tail::write(&mut self.out, index, filter.as_ref()));
+        let info = FileInfo {
+            id,
+            bytes: self.out.len() as u64,
+            tail_bytes: (self.out.len() - data_bytes) as u64,
+            first_row: self.first_row,
+            last_row: Bytes::copy_from_slice(self.block.last_key().row),
+            rows: self.rows.len() as u64,
+            tombstones: self.tombstones,
+            families: self.families,
+            as_of,
+        };
+        (info, self.out.into())
+    }
+
+    fn count(&mut self, Entry { key, value }: Entry<'_>, id: FamilyId) {
+        if key.kind != Kind::Put {
+            self.tombstones += 1;
+            return;
+        }
+        let position = self.families.iter().position(|stats| stats.id == id).unwrap_or_else(|| {
+            self.families.push(FamilyStats { id, bytes: 0, oldest: i64::MAX, newest: i64::MIN });
+            self.families.len() - 1
+        });
+        let stats = &mut self.families[position];
+        stats.bytes += (key.row.len() + key.column.len() + value.len()) as u64;
+        stats.oldest = stats.oldest.min(key.timestamp);
+        stats.newest = stats.newest.max(key.timestamp);
+    }
+
+    fn finish_block(&mut self, row_continues: bool) {
+        let start = self.out.len() as u64;
+        self.block.finish(|block| self.packer.pack(block, &mut self.out));
+        let bytes = start..self.out.len() as u64;
+        let handle = BlockHandle { last_key: self.block.last_key(), bytes, row_continues };
+        self.index.add(Entry { key: handle.last_key, value: &handle.encode_value() });
+    }
+}

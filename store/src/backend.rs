@@ -1,0 +1,91 @@
+//! The four requests that a store must answer, each tried once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use object_store::Error::{AlreadyExists, NotFound, Precondition};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+
+use crate::Version;
+
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Writes if the object is `expected`, or absent for `None`. Returns `None` on a conflict.
+    /// Either way, what the store then holds is durable.
+    async fn put(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault>;
+
+    async fn get(&self, name: &str) -> Result<Option<Version>, Fault>;
+
+    /// Returns fewer bytes if the object ends early.
+    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
+
+    async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+}
+
+fn unless_absent<T>(result: object_store::Result<T>) -> Result<Option<T>, Fault> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(NotFound { .. }) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[async_trait]
+impl Backend for Arc<dyn ObjectStore> {
+    async fn put(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        let mode = expected.map_or(PutMode::Create, |old| PutMode::Update(old.tag.clone()));
+        match self.put_opts(&name.into(), content.into(), mode.into()).await {
+            Ok(result) => Ok(Some(result.into())),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
+        let Some(found) = unless_absent(ObjectStoreExt::get(self, &name.into()).await)? else {
+            return Ok(None);
+        };
+        let tag =
+            UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
+        Ok(Some(Version { content: found.bytes().await?, tag }))
+    }
+
+    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+        let path = name.into();
+        let fault = match unless_absent(ObjectStoreExt::get_range(self, &path, range.clone()).await)
+        {
+            Ok(found) => return Ok(found),
+            Err(fault) => fault,
+        };
+        // Stores report a range that starts past the end like any other failure.
+        match self.head(&path).await {
+            Ok(object) if object.size <= range.start => Ok(Some(Bytes::new())),
+            _ => Err(fault),
+        }
+    }
+
+    async fn delete(&self, names: &[String]) -> Result<(), Fault> {
+        let paths: Vec<_> = names.iter().map(|name| Ok(Path::from(name.as_str()))).collect();
+        let mut results = self.delete_stream(stream::iter(paths).boxed());
+        while let Some(result) = results.next().await {
+            unless_absent(result)?;
+        }
+        Ok(())
+    }
+}

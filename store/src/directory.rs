@@ -1,0 +1,178 @@
+//! A store in a local directory.
+//!
+//! `object_store` makes new files: staged, synced, then linked into place. This adds what it
+//! lacks: compare-and-swap, a sync on the paths where it skips one, and cheap ranged reads.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::local::LocalFileSystem;
+use object_store::{ObjectStore, ObjectStoreExt, UpdateVersion};
+use ostraca_runtime::Runtime;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+
+use crate::Version;
+use crate::backend::{Backend, Fault};
+
+/// Half of the usual soft limit, which connections share.
+const OPEN_FILES: usize = 512;
+
+pub struct Directory {
+    root: PathBuf,
+    objects: Arc<dyn ObjectStore>,
+    runtime: Runtime,
+    open_files: Cache<String, Arc<File>>,
+    synced_folders: Mutex<HashSet<PathBuf>>,
+    swapping: tokio::sync::Mutex<()>,
+    /// Held until the process ends. It makes `swapping` enough, and proves that no earlier
+    /// server is still running.
+    _lock: File,
+}
+
+impl Directory {
+    pub fn open(root: &Path, runtime: Runtime) -> Result<Self, Fault> {
+        let root = std::path::absolute(root)?;
+        create_synced_folder(&root)?;
+        let lock = File::create(root.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another server is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        Ok(Self {
+            objects: Arc::new(LocalFileSystem::new_with_prefix(&root)?.with_fsync(true)),
+            root,
+            runtime,
+            open_files: Cache::new(OPEN_FILES),
+            synced_folders: Mutex::default(),
+            swapping: tokio::sync::Mutex::default(),
+            _lock: lock,
+        })
+    }
+
+    /// Another task, or a killed process, may have made the folder without syncing it yet.
+    async fn prepare_folder_of(&self, name: &str) -> io::Result<PathBuf> {
+        let mut folder = self.root.join(name);
+        folder.pop();
+        if !self.synced_folders.lock().contains(&folder) {
+            let path = folder.clone();
+            self.runtime.blocking(move || create_synced_folder(&path)).await?;
+            self.synced_folders.lock().insert(folder.clone());
+        }
+        Ok(folder)
+    }
+
+    async fn open_file(&self, name: &str) -> io::Result<Arc<File>> {
+        let open = async {
+            let path = self.root.join(name);
+            self.runtime.blocking(move || File::open(path).map(Arc::new)).await
+        };
+        self.open_files.get_or_insert_async(name, open).await
+    }
+}
+
+#[async_trait]
+impl Backend for Directory {
+    async fn put(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        let folder = self.prepare_folder_of(name).await?;
+        let written = match expected {
+            None => Backend::put(&self.objects, name, None, content).await?,
+            Some(expected) => {
+                let _alone = self.swapping.lock().await;
+                match self.get(name).await? {
+                    Some(current) if current.content == expected.content => {
+                        let path = name.into();
+                        Some(
+                            ObjectStoreExt::put(&self.objects, &path, content.into()).await?.into(),
+                        )
+                    }
+                    _ => None,
+                }
+            }
+        };
+        if written.is_none() {
+            // A file is visible before its folder is synced, and the caller may rely on it.
+            self.runtime.blocking(move || File::open(folder)?.sync_all()).await?;
+        }
+        Ok(written)
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
+        Backend::get(&self.objects, name).await
+    }
+
+    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+        let Some(file) = unless_absent(self.open_file(name).await)? else { return Ok(None) };
+        let mut buffer = vec![0; (range.end - range.start) as usize];
+        if read_if_cached(&file, &mut buffer, range.start) {
+            return Ok(Some(buffer.into()));
+        }
+        let read = move || match file.read_exact_at(&mut buffer, range.start) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(Bytes::new()),
+            result => result.map(|()| buffer.into()),
+        };
+        Ok(Some(self.runtime.blocking(read).await?))
+    }
+
+    async fn delete(&self, names: &[String]) -> Result<(), Fault> {
+        for name in names {
+            self.open_files.remove(name);
+        }
+        let paths: Vec<_> = names.iter().map(|name| self.root.join(name)).collect();
+        Ok(self.runtime.blocking(move || paths.iter().try_for_each(|path| remove(path))).await?)
+    }
+}
+
+/// Reads from the page cache on this thread, which saves two thread switches a block.
+#[cfg(target_os = "linux")]
+fn read_if_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
+    use rustix::io::{ReadWriteFlags, preadv2};
+    let wanted = buffer.len();
+    preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_if_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
+}
+
+/// Also removes `name#1` and `name#2`, where a killed writer and its hedge staged the object.
+fn remove(path: &Path) -> io::Result<()> {
+    ["", "#1", "#2"].into_iter().try_for_each(|suffix| {
+        let mut path = path.as_os_str().to_owned();
+        path.push(suffix);
+        unless_absent(fs::remove_file(path)).map(drop)
+    })
+}
+
+fn create_synced_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent() else { return Ok(()) };
+    if !parent.exists() {
+        create_synced_folder(parent)?;
+    }
+    fs::create_dir_all(folder)?;
+    match File::open(parent) {
+        // A parent that we cannot read is not one that we have just written to.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        parent => parent?.sync_all(),
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,75 @@
+//! What every kind of store promises.
+
+use futures::future::join_all;
+use ostraca_model::ErrorKind;
+use ostraca_runtime::Runtime;
+use ostraca_store::{Outcome, PutFault, Store, TestStore};
+
+fn runtime() -> Runtime {
+    Runtime::real(tokio::runtime::Handle::current())
+}
+
+async fn check_contract(store: Store) {
+    store.probe(&runtime()).await.unwrap();
+
+    let racers = (0..8).map(|n| store.create("a/b/slot", format!("writer {n}").into()));
+    let outcomes: Vec<_> = join_all(racers).await.into_iter().map(Result::unwrap).collect();
+    let winner = outcomes.iter().position(|&outcome| outcome == Outcome::Won).unwrap();
+    assert_eq!(outcomes.iter().filter(|&&outcome| outcome == Outcome::Won).count(), 1);
+    let resent = store.create("a/b/slot", format!("writer {winner}").into()).await;
+    assert_eq!(resent, Ok(Outcome::Won));
+
+    let first = store.swap("root", None, "0".into()).await.unwrap();
+    let racers = (1..9).map(|n| store.swap("root", first.as_ref(), format!("{n}").into()));
+    let won: Vec<_> = join_all(racers).await.into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(won.len(), 1);
+    assert_eq!(store.read_existing("root").await.unwrap(), won[0].content);
+
+    assert_eq!(store.read_range("a/b/slot", 1..4).await.unwrap().unwrap(), "rit");
+    for past_the_end in [4..20, 20..30] {
+        let error = store.read_range("a/b/slot", past_the_end).await.unwrap_err();
+        assert_eq!(error.kind(), &ErrorKind::DataLoss);
+    }
+    store.delete(&["a/b/slot".into(), "never/there".into()]).await.unwrap();
+    assert_eq!(store.read_range("a/b/slot", 1..4).await, Ok(None));
+    assert_eq!(store.read_existing("a/b/slot").await.unwrap_err().kind(), &ErrorKind::DataLoss);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_directory_keeps_the_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    let location = folder.path().join("new/my data é");
+    check_contract(Store::open(location.to_str().unwrap(), &runtime()).unwrap()).await;
+}
+
+#[tokio::test]
+async fn memory_keeps_the_contract() {
+    check_contract(Store::open("memory://", &runtime()).unwrap()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_contract_holds_when_replies_are_lost() {
+    let store = TestStore::default();
+    let mut seen = std::collections::HashSet::new();
+    store.set_faults(move |name| seen.insert(name.to_owned()).then_some(PutFault::LoseReply));
+    check_contract(store.handle()).await;
+}
+
+#[tokio::test]
+async fn a_directory_serves_one_process_at_a_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Store::open(folder.path().to_str().unwrap(), &runtime());
+    let first = open().unwrap();
+    assert!(open().err().unwrap().to_string().contains("another server is using it"));
+    drop(first);
+    assert!(open().is_ok());
+}
+
+#[tokio::test]
+async fn a_store_without_conditional_writes_is_refused() {
+    let store = TestStore::default();
+    store.set_faults(|_| Some(PutFault::IgnoreCondition));
+    let error = store.handle().probe(&runtime()).await.unwrap_err();
+    assert!(error.to_string().contains("does not honour conditional writes"), "{error}");
+    assert!(store.objects().is_empty());
+}

@@ -1,0 +1,166 @@
+//! Flushes and compactions: merge some sources, keep what still counts, and write a new run.
+//! The result is an edit for the master. Nothing changes until that is published.
+
+use std::ops::Range;
+
+use ostraca_manifest::{Lane, Run, TabletEdit};
+use ostraca_model::filter::Skip;
+use ostraca_model::{Family, FamilyId, FileId, Group, KeyBuf, Result, RowRange, Schema, SeqNo};
+use ostraca_sstable::Writer;
+use tokio::task::coop::consume_budget;
+
+use crate::merge::{Merge, Source};
+use crate::resolver::{Resolver, Verdict, advance};
+use crate::{Shared, Tablet};
+
+/// Hands out names that the manifest has reserved.
+pub trait FileNumbers: Send {
+    fn next(&mut self) -> impl Future<Output = Result<FileId>> + Send;
+}
+
+impl Tablet {
+    /// Writes out everything that was written before this call, or returns `None` if the files
+    /// have it all. One flush must be installed, or have failed, before the next starts.
+    pub async fn flush(&self, numbers: &mut impl FileNumbers) -> Result<Option<TabletEdit>> {
+        let Some((view, flushed)) = self.freeze() else { return Ok(None) };
+        self.receipt().durable(&self.shared).await?;
+        let frozen = &view.memtables[1..];
+        let drops: Vec<_> = frozen.iter().flat_map(|memtable| memtable.drops()).collect();
+        let input_bytes = frozen.iter().map(|memtable| memtable.size_bytes()).sum();
+        let merge = Merge::new(frozen.iter().map(|m| Source::Memory(m.cursor())).collect());
+        let resolver = Resolver::new(&view.schema, drops.clone(), flushed, None);
+        let output = RunWriter::new(&self.shared, &view.schema, input_bytes, flushed, numbers);
+        // With no files, and none in the making, a tombstone has nothing left to hide.
+        let keep_tombstones = !view.stored.meta.runs.is_empty();
+        let run = output.write(merge, resolver, self.range(), keep_tombstones).await?;
+        Ok(Some(TabletEdit::Flush { run, drops, flushed }))
+    }
+
+    /// Merges the neighbouring runs that `choose` picks from the tablet as it stands.
+    pub async fn compact(
+        &self,
+        choose: impl FnOnce(&[Run]) -> Range<usize>,
+        numbers: &mut impl FileNumbers,
+    ) -> Result<Option<TabletEdit>> {
+        // Only these parts of the view, so that a long compaction keeps no memtable alive.
+        let (stored, schema) = {
+            let view = self.latest_view();
+            (view.stored.clone(), view.schema.clone())
+        };
+        let meta = &stored.meta;
+        let runs = choose(&meta.runs);
+        let inputs = &meta.runs[runs.clone()];
+        if inputs.is_empty() {
+            return Ok(None);
+        }
+        // An older run could hold what a tombstone hides, or what a condemned cell overwrote.
+        let is_oldest = runs.end == meta.runs.len();
+        let now = is_oldest.then(|| self.shared.runtime.now_micros());
+        let resolver = Resolver::new(&schema, meta.drops.clone(), meta.flushed, now);
+        let mut cursors = stored.bulk_cursors(runs);
+        let merge = Merge::new(cursors.iter_mut().map(Source::Files).collect());
+        let input_bytes = inputs.iter().map(Run::bytes).sum::<u64>() as usize;
+        let output = RunWriter::new(&self.shared, &schema, input_bytes, meta.flushed, numbers);
+        Ok(Some(TabletEdit::Compact {
+            inputs: inputs.iter().flat_map(Run::files).map(|file| file.id).collect(),
+            output: output.write(merge, resolver, self.range(), !is_oldest).await?,
+            schema_version: schema.version,
+        }))
+    }
+}
+
+/// Sorts entries into one lane for each locality group, and cuts those into files.
+struct RunWriter<'a, N> {
+    shared: &'a Shared,
+    numbers: &'a mut N,
+    as_of: SeqNo,
+    buffer_bytes: usize,
+    lanes: Vec<(Lane, Option<Writer>)>,
+}
+
+impl<'a, N: FileNumbers> RunWriter<'a, N> {
+    fn new(
+        shared: &'a Shared,
+        schema: &Schema,
+        input_bytes: usize,
+        as_of: SeqNo,
+        numbers: &'a mut N,
+    ) -> Self {
+        let lane = |group: Group<'_>| {
+            let tokens = (group.name == Group::DEFAULT).then(Family::tokens);
+            let families =
+                group.families.into_iter().chain(tokens).map(|family| family.id).collect();
+            Lane {
+                group: group.name.to_owned(),
+                settings: group.settings,
+                families,
+                files: Vec::new(),
+            }
+        };
+        let lanes = schema.groups().into_iter().map(lane).filter(|lane| !lane.families.is_empty());
+        let lanes: Vec<_> = lanes.map(|lane| (lane, None)).collect();
+        let buffer_bytes = input_bytes.min(shared.file_bytes) / 16 * 17 / lanes.len();
+        Self { shared, numbers, as_of, buffer_bytes, lanes }
+    }
+
+    async fn write(
+        mut self,
+        mut merge: Merge<'_>,
+        mut resolver: Resolver<'_>,
+        range: &RowRange,
+        keep_tombstones: bool,
+    ) -> Result<Run> {
+        let mut target = KeyBuf::default();
+        merge.open(range).await?;
+        while let Some(first) = merge.entry() {
+            resolver.start_row(first.key.row);
+            while let Some(entry) = merge.entry().filter(|entry| entry.key.row == resolver.row()) {
+                let mut skip = Skip::Nothing;
+                match resolver.judge(entry) {
+                    Verdict::Cell(family) => self.add(entry, Some(family.id)),
+                    Verdict::Tombstone(family) if keep_tombstones => {
+                        self.add(entry, family.map(|family| family.id));
+                    }
+                    Verdict::Tombstone(_) => {}
+                    Verdict::Hidden(further) => skip = further,
+                }
+                advance!(merge, resolver, skip, target);
+            }
+            consume_budget().await;
+            let sizes =
+                self.lanes.iter().map(|(_, writer)| writer.as_ref().map_or(0, Writer::size_bytes));
+            if sizes.clone().sum::<usize>() >= self.shared.file_bytes {
+                let (largest, _) =
+                    sizes.enumerate().max_by_key(|(_, size)| *size).expect("a lane has it");
+                self.finish_file(largest).await?;
+            }
+        }
+        for lane in 0..self.lanes.len() {
+            self.finish_file(lane).await?;
+        }
+        let lanes =
+            self.lanes.into_iter().map(|(lane, _)| lane).filter(|lane| !lane.files.is_empty());
+        Ok(Run { written_micros: self.shared.runtime.now_micros(), lanes: lanes.collect() })
+    }
+
+    /// An entry with no family, a row tombstone, goes to every lane.
+    fn add(&mut self, entry: ostraca_model::Entry<'_>, family: Option<FamilyId>) {
+        for (lane, writer) in &mut self.lanes {
+            if family.is_none_or(|id| lane.families.contains(&id)) {
+                let writer =
+                    writer.get_or_insert_with(|| Writer::new(lane.settings, self.buffer_bytes));
+                writer.add(entry, family.unwrap_or_default());
+            }
+        }
+    }
+
+    async fn finish_file(&mut self, lane: usize) -> Result<()> {
+        let (lane, writer) = &mut self.lanes[lane];
+        if let Some(writer) = writer.take() {
+            let (info, content) = writer.finish(self.numbers.next().await?, self.as_of);
+            self.shared.files.create(&info, content).await?;
+            lane.files.push(info);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! Reads rows a page at a time.
+//!
+//! Each page takes a fresh view, and ends between rows. So every row is read at one instant,
+//! while a slow client keeps no memtable alive.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::{StreamExt, future, poll, stream};
+use ostraca_model::filter::{Evaluator, Filter, Scope, Skip};
+use ostraca_model::{KeyBuf, Result, RowRange, RowSet, RowSink, Schema};
+use ostraca_sstable::Cursor;
+use tokio::task::coop::consume_budget;
+
+use crate::Tablet;
+use crate::merge::Merge;
+use crate::resolver::{Resolver, Verdict, advance};
+use crate::view::{Stored, View};
+
+/// A page ends after this many entries even if the filter has passed none.
+const PAGE_ENTRIES: u64 = 1 << 16;
+const ENTRIES_BETWEEN_YIELDS: u64 = 32;
+const PREFETCH_RANGES: usize = 256;
+const PREFETCHES_IN_FLIGHT: usize = 64;
+
+/// A read in progress. It moves from tablet to tablet in key order.
+pub struct Scan {
+    rows: RowSet,
+    reversed: bool,
+    limit: u64,
+    filter: Filter,
+    evaluator: Evaluator,
+    stats: ScanStats,
+    last_row: Vec<u8>,
+    /// Kept between pages for the sake of their read-ahead.
+    cursors: Option<Cursors>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScanStats {
+    pub rows_seen: u64,
+    pub rows_returned: u64,
+    pub cells_seen: u64,
+    pub cells_returned: u64,
+}
+
+struct Cursors {
+    stored: Arc<Stored>,
+    schema_version: u64,
+    scope: Scope,
+    lanes: Vec<Cursor>,
+}
+
+impl Scan {
+    /// `seed` drives row sampling. Fails if the filter names a family that `schema` lacks.
+    pub fn new(rows: RowSet, filter: Filter, schema: &Schema, seed: u64) -> Result<Self> {
+        Ok(Self {
+            rows,
+            reversed: false,
+            limit: u64::MAX,
+            evaluator: Evaluator::new(&filter, schema, seed)?,
+            filter,
+            stats: ScanStats::default(),
+            last_row: Vec::new(),
+            cursors: None,
+        })
+    }
+
+    #[must_use]
+    pub fn with(self, reversed: bool, limit: Option<u64>) -> Self {
+        Self { reversed, limit: limit.unwrap_or(u64::MAX), ..self }
+    }
+
+    pub fn is_reversed(&self) -> bool {
+        self.reversed
+    }
+
+    /// What is to be read next, or `None` when the scan is over.
+    pub fn next_range(&self) -> Option<&RowRange> {
+        self.rows.in_order(self.reversed).next().filter(|_| self.stats.rows_returned < self.limit)
+    }
+
+    pub fn stats(&self) -> ScanStats {
+        self.stats
+    }
+
+    /// The last row that was looked at, whether or not the filter passed it.
+    pub fn last_row(&self) -> &[u8] {
+        &self.last_row
+    }
+}
+
+impl Tablet {
+    /// Reads until `sink` is full, the scan leaves this tablet, or a page's work is done.
+    /// Version rules are applied as of `now_micros`.
+    pub async fn read_page(
+        &self,
+        scan: &mut Scan,
+        now_micros: i64,
+        sink: &mut impl RowSink,
+    ) -> Result<()> {
+        let (view, visible) = self.durable_view();
+        self.read_view(&view, visible, scan, now_micros, sink).await
+    }
+
+    pub(crate) async fn read_view(
+        &self,
+        view: &View,
+        visible: ostraca_model::SeqNo,
+        scan: &mut Scan,
+        now_micros: i64,
+        sink: &mut impl RowSink,
+    ) -> Result<()> {
+        let still_fits = |kept: &Cursors| {
+            Arc::ptr_eq(&kept.stored, &view.stored) && kept.schema_version == view.schema.version
+        };
+        let mut cursors = scan.cursors.take().filter(still_fits).unwrap_or_else(|| {
+            let scope = Scope::of(&scan.filter, &view.schema);
+            let (stored, schema_version) = (view.stored.clone(), view.schema.version);
+            Cursors { stored, schema_version, lanes: view.cursors(&scope), scope }
+        });
+        let mut page = Page {
+            view,
+            scope: &cursors.scope,
+            merge: view.merge(&mut cursors.lanes),
+            resolver: Resolver::new(&view.schema, view.drops(visible), visible, Some(now_micros)),
+            target: KeyBuf::default(),
+            entries: 0,
+            dead_in_memory: 0,
+            prefetched: 0,
+            scan,
+            sink,
+        };
+        page.read(self.range()).await?;
+        self.note_wasted_steps(page.dead_in_memory);
+        drop(page);
+        scan.cursors = Some(cursors);
+        Ok(())
+    }
+}
+
+struct Page<'a, S> {
+    view: &'a View,
+    scope: &'a Scope,
+    merge: Merge<'a>,
+    resolver: Resolver<'a>,
+    target: KeyBuf,
+    entries: u64,
+    dead_in_memory: u64,
+    /// How many of the coming ranges have had their first blocks fetched.
+    prefetched: usize,
+    scan: &'a mut Scan,
+    sink: &'a mut S,
+}
+
+impl<S: RowSink> Page<'_, S> {
+    async fn read(&mut self, bounds: &RowRange) -> Result<()> {
+        let reversed = self.scan.reversed;
+        while !self.is_done()
+            && let Some(range) = self.scan.rows.take_within(bounds, reversed)
+        {
+            self.entries += 1;
+            let backwards = reversed && !range.is_single();
+            let mut rest = range.clone();
+            if backwards {
+                self.merge.open_last_row(&rest, false).await?;
+            } else {
+                self.open(&range, bounds).await?;
+            }
+            while let Some(first) = self.merge.entry() {
+                self.resolver.start_row(first.key.row);
+                self.read_row().await?;
+                if self.is_done() {
+                    self.scan.rows.put_back(range, self.resolver.row(), reversed);
+                    break;
+                }
+                if backwards {
+                    rest.end = Some(self.resolver.row().to_vec().into());
+                    self.merge.open_last_row(&rest, true).await?;
+                }
+            }
+        }
+        if !self.resolver.row().is_empty() {
+            self.resolver.row().clone_into(&mut self.scan.last_row);
+        }
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.sink.is_full()
+            || self.entries >= PAGE_ENTRIES
+            || self.scan.stats.rows_returned >= self.scan.limit
+    }
+
+    /// If opening a range has to wait for the store, so will the next ones. Their blocks are then
+    /// fetched together, and a multi-get costs a few round trips rather than one for each row.
+    async fn open(&mut self, range: &RowRange, bounds: &RowRange) -> Result<()> {
+        let mut open = pin!(self.merge.open(range));
+        self.prefetched = self.prefetched.saturating_sub(1);
+        if let std::task::Poll::Ready(opened) = poll!(&mut open) {
+            return opened;
+        }
+        if self.prefetched > 0 {
+            return open.await;
+        }
+        let wanted = (self.scan.limit - self.scan.stats.rows_returned).min(PREFETCH_RANGES as u64);
+        let coming = self
+            .scan
+            .rows
+            .in_order(self.scan.reversed)
+            .take_while(|next| bounds.contains(&next.start));
+        let ranges: Vec<&RowRange> =
+            [range].into_iter().chain(coming).take(wanted as usize).collect();
+        self.prefetched = ranges.len();
+        future::join(open, Box::pin(prefetch(self.view, self.scope, ranges))).await.0
+    }
+
+    async fn read_row(&mut self) -> Result<()> {
+        self.scan.evaluator.start_row();
+        if self.scan.evaluator.is_probing() {
+            self.merge.mark(self.resolver.row());
+        }
+        loop {
+            let (seen, returned) = self.pass_over_row().await?;
+            if !self.scan.evaluator.is_probing() {
+                let stats = &mut self.scan.stats;
+                stats.cells_seen += seen;
+                stats.cells_returned += returned;
+                stats.rows_seen += u64::from(seen > 0);
+                stats.rows_returned += u64::from(returned > 0);
+                if returned > 0 {
+                    self.sink.end_row();
+                }
+                return Ok(());
+            }
+            self.scan.evaluator.restart_row();
+            self.resolver.restart_row();
+            Box::pin(self.merge.rewind(self.resolver.row())).await?;
+        }
+    }
+
+    /// Offers the current row's cells to the filter. Returns how many it saw and passed.
+    async fn pass_over_row(&mut self) -> Result<(u64, u64)> {
+        let Self { merge, resolver, target, .. } = self;
+        let (mut seen, mut returned) = (0, 0);
+        while let Some(entry) = merge.entry().filter(|entry| entry.key.row == resolver.row()) {
+            let skip = match resolver.judge(entry) {
+                Verdict::Cell(family) if family.holds_tokens() => Skip::Family,
+                Verdict::Cell(family) => {
+                    let (cell, column) = (resolver.cell(entry, family), resolver.column_number());
+                    let (passed, skip) = self.scan.evaluator.offer(cell, column, self.sink)?;
+                    (seen, returned) = (seen + 1, returned + passed as u64);
+                    resolver.allow(skip)
+                }
+                Verdict::Tombstone(_) => Skip::Nothing,
+                Verdict::Hidden(skip) => {
+                    self.dead_in_memory += u64::from(merge.is_in_memory());
+                    skip
+                }
+            };
+            advance!(merge, resolver, skip, *target);
+            self.entries += 1;
+            if self.entries.is_multiple_of(ENTRIES_BETWEEN_YIELDS) {
+                consume_budget().await;
+            }
+        }
+        Ok((seen, returned))
+    }
+}
+
+/// Brings the first block of each range, in each lane, into the cache.
+async fn prefetch(view: &View, scope: &Scope, ranges: Vec<&RowRange>) {
+    let mut fetches = stream::FuturesUnordered::new();
+    for range in ranges {
+        for cursor in view.cursors(scope) {
+            fetches.push(touch(cursor, range));
+            if fetches.len() >= PREFETCHES_IN_FLIGHT {
+                fetches.next().await;
+            }
+        }
+    }
+    fetches.count().await;
+}
+
+async fn touch(mut cursor: Cursor, range: &RowRange) {
+    // The read itself will meet any error again.
+    cursor.seek_range(range).await.ok();
+}

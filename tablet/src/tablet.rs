@@ -1,0 +1,257 @@
+//! A tablet's state, and the few steps that change it.
+//!
+//! Invariant: readers see a write only once it is durable, and then all of it. A write enters
+//! the memtable before its log slot is stored, but the visible sequence number moves past it
+//! only afterwards, and only from one whole record to the next.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use ostraca_manifest::TabletMeta;
+use ostraca_model::codec::Malformed;
+use ostraca_model::{Error, Result, RowRange, Schema, SeqNo, Slot, TabletId};
+use ostraca_runtime::{Budget, Runtime};
+use ostraca_sstable::Files;
+use ostraca_wal::{Log, Position};
+use parking_lot::Mutex;
+
+use crate::memtable::Memtable;
+use crate::record::{self, RecordBuilder};
+use crate::view::{Stored, View};
+use crate::{Receipt, RowLocks};
+
+/// What all the tablets of one server have in common.
+pub struct Shared {
+    pub runtime: Runtime,
+    pub log: Log,
+    pub files: Arc<Files>,
+    pub memtables: Arc<Budget>,
+    pub row_locks: RowLocks,
+    /// The size at which a flush or compaction starts another file.
+    pub file_bytes: usize,
+}
+
+pub struct Tablet {
+    id: TabletId,
+    range: RowRange,
+    pub(crate) shared: Arc<Shared>,
+    /// Held from taking a sequence number until the memtable has the write, so that the log,
+    /// the memtables and the numbers all agree on the order. Taken before `state`.
+    writer: Mutex<Writer>,
+    state: Mutex<State>,
+    wasted_steps: AtomicU64,
+}
+
+struct Writer {
+    last_seq: SeqNo,
+    /// Why writes are refused, if they are.
+    refusal: Option<Error>,
+    /// What each memtable that is not empty holds of this server's log, oldest first.
+    stretches: VecDeque<Stretch>,
+    /// Whether the last stretch is that of the memtable that takes the writes.
+    is_dirty: bool,
+}
+
+struct Stretch {
+    /// `None` if it holds only what was replayed from another log.
+    first: Option<Position>,
+    since_micros: i64,
+    last_seq: SeqNo,
+}
+
+struct State {
+    view: Arc<View>,
+    visible: SeqNo,
+    /// The last sequence number in each slot that was not yet durable when last checked.
+    pending: VecDeque<(Slot, SeqNo)>,
+}
+
+/// What a tablet holds that is not yet in its files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    pub bytes: usize,
+    /// The oldest record that a replay would need.
+    pub first: Option<Position>,
+    pub since_micros: Option<i64>,
+    /// How many dead entries reads have stepped over, which a flush would remove.
+    pub wasted_steps: u64,
+}
+
+impl Tablet {
+    /// Refuses writes until [`Self::accept_writes`].
+    pub fn open(meta: Arc<TabletMeta>, schema: Arc<Schema>, shared: Arc<Shared>) -> Self {
+        let memtables = vec![Arc::new(Memtable::new(&shared.memtables))];
+        let view = View { schema, memtables, stored: Stored::open(meta.clone(), &shared.files) };
+        Self {
+            id: meta.id,
+            range: meta.range.clone(),
+            shared,
+            writer: Mutex::new(Writer {
+                last_seq: meta.flushed,
+                refusal: Some(Error::unavailable("the tablet is loading")),
+                stretches: VecDeque::new(),
+                is_dirty: false,
+            }),
+            state: Mutex::new(State {
+                view: Arc::new(view),
+                visible: meta.flushed,
+                pending: VecDeque::new(),
+            }),
+            wasted_steps: AtomicU64::new(0),
+        }
+    }
+
+    pub fn range(&self) -> &RowRange {
+        &self.range
+    }
+
+    pub fn meta(&self) -> Arc<TabletMeta> {
+        self.state.lock().view.stored.meta.clone()
+    }
+
+    pub fn schema(&self) -> Arc<Schema> {
+        self.state.lock().view.schema.clone()
+    }
+
+    pub fn set_schema(&self, schema: Arc<Schema>) {
+        Arc::make_mut(&mut self.state.lock().view).schema = schema;
+    }
+
+    /// Applies a record from a former owner's log, unless it is already in the files.
+    pub fn replay(&self, record: &Bytes) -> Result<(), Malformed> {
+        let mut writer = self.writer.lock();
+        if record::first_seq(record)? > writer.last_seq {
+            self.apply(&mut writer, record, None)?;
+            self.state.lock().visible = writer.last_seq;
+        }
+        Ok(())
+    }
+
+    /// The manifest must already point at this server's log, or a crash would lose the writes.
+    pub fn accept_writes(&self) {
+        let meta = self.meta();
+        assert_eq!(meta.log, meta.owner, "a tablet is written only through the log it names");
+        let mut writer = self.writer.lock();
+        writer.last_seq = writer.last_seq.max(SeqNo::first_of(meta.epoch));
+        writer.refusal = None;
+    }
+
+    pub fn refuse_writes(&self, why: Error) {
+        self.writer.lock().refusal = Some(why);
+    }
+
+    /// Logs a record and adds it to the memtable. An error means that neither happened.
+    pub(crate) fn commit(&self, record: RecordBuilder) -> Result<Receipt> {
+        let mut writer = self.writer.lock();
+        if let Some(why) = &writer.refusal {
+            return Err(why.clone());
+        }
+        if !record.is_empty() {
+            let record = record.finish(writer.last_seq.next());
+            let position = self.shared.log.append(self.id.0, record.clone())?;
+            self.apply(&mut writer, &record, Some(position)).expect("the record was just built");
+            let mut state = self.state.lock();
+            state.pending.pop_back_if(|(slot, _)| *slot == position.slot);
+            state.pending.push_back((position.slot, writer.last_seq));
+        }
+        Ok(self.receipt())
+    }
+
+    /// Covers every write so far.
+    pub(crate) fn receipt(&self) -> Receipt {
+        let mut state = self.state.lock();
+        state.catch_up(self.shared.log.stored_below());
+        Receipt(state.pending.back().map(|(slot, _)| *slot))
+    }
+
+    fn apply(
+        &self,
+        writer: &mut Writer,
+        record: &Bytes,
+        at: Option<Position>,
+    ) -> Result<(), Malformed> {
+        let memtable = self.state.lock().view.memtables[0].clone();
+        writer.last_seq = memtable.apply(record)?;
+        if !std::mem::replace(&mut writer.is_dirty, true) {
+            let since_micros = self.shared.runtime.now_micros();
+            writer.stretches.push_back(Stretch { first: at, since_micros, last_seq: SeqNo::MIN });
+        }
+        writer.stretches.back_mut().expect("a dirty tablet has a stretch").last_seq =
+            writer.last_seq;
+        Ok(())
+    }
+
+    /// The tablet as readers may see it.
+    pub(crate) fn durable_view(&self) -> (Arc<View>, SeqNo) {
+        let mut state = self.state.lock();
+        state.catch_up(self.shared.log.stored_below());
+        (state.view.clone(), state.visible)
+    }
+
+    /// The tablet with its pending writes. Hold a row's lock to see that row whole.
+    pub(crate) fn latest_view(&self) -> Arc<View> {
+        self.state.lock().view.clone()
+    }
+
+    /// Starts a new memtable. Returns the view, and the last write in its other memtables.
+    pub(crate) fn freeze(&self) -> Option<(Arc<View>, SeqNo)> {
+        let mut writer = self.writer.lock();
+        let last_seq = writer.stretches.back()?.last_seq;
+        let mut state = self.state.lock();
+        if std::mem::take(&mut writer.is_dirty) {
+            let fresh = Arc::new(Memtable::new(&self.shared.memtables));
+            Arc::make_mut(&mut state.view).memtables.insert(0, fresh);
+            self.wasted_steps.store(0, Relaxed);
+        }
+        Some((state.view.clone(), last_seq))
+    }
+
+    /// Switches to the tablet as the master has published it, and lets go of the memtables
+    /// that its files now cover. Versions must be installed in order.
+    pub fn install(&self, meta: Arc<TabletMeta>) {
+        let stored = Stored::open(meta, &self.shared.files);
+        let mut writer = self.writer.lock();
+        let mut state = self.state.lock();
+        // Freeing a memtable takes a while, so the old view outlives the locks.
+        let old = state.view.clone();
+        let view = Arc::make_mut(&mut state.view);
+        while writer
+            .stretches
+            .pop_front_if(|oldest| oldest.last_seq <= stored.meta.flushed)
+            .is_some()
+        {
+            view.memtables.pop();
+        }
+        view.stored = stored;
+        drop((writer, state));
+        drop(old);
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let writer = self.writer.lock();
+        let oldest = writer.stretches.front();
+        Backlog {
+            bytes: self.latest_view().memtables.iter().map(|memtable| memtable.size_bytes()).sum(),
+            first: writer.stretches.iter().find_map(|stretch| stretch.first),
+            since_micros: oldest.map(|stretch| stretch.since_micros),
+            wasted_steps: self.wasted_steps.load(Relaxed),
+        }
+    }
+
+    pub(crate) fn note_wasted_steps(&self, steps: u64) {
+        if steps > 0 {
+            self.wasted_steps.fetch_add(steps, Relaxed);
+        }
+    }
+}
+
+impl State {
+    fn catch_up(&mut self, stored_below: Slot) {
+        while let Some((_, seq)) = self.pending.pop_front_if(|(slot, _)| *slot < stored_below) {
+            self.visible = seq;
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Everything that a read of a tablet draws on, taken in one step.
+
+use std::sync::Arc;
+
+use ostraca_manifest::{Lane, RangeDrop, TabletMeta};
+use ostraca_model::filter::Scope;
+use ostraca_model::{Schema, SeqNo};
+use ostraca_sstable::{Access, Cursor, File, Files};
+
+use crate::memtable::Memtable;
+use crate::merge::{Merge, Source};
+
+#[derive(Clone)]
+pub struct View {
+    /// At least as new as any under which the memtables or the files were written.
+    pub schema: Arc<Schema>,
+    /// Newest first. The first takes the writes.
+    pub memtables: Vec<Arc<Memtable>>,
+    pub stored: Arc<Stored>,
+}
+
+/// One version of a tablet's manifest entry, with its files open.
+pub struct Stored {
+    pub meta: Arc<TabletMeta>,
+    /// By run, then by lane.
+    files: Vec<Vec<Arc<[Arc<File>]>>>,
+}
+
+impl Stored {
+    pub fn open(meta: Arc<TabletMeta>, files: &Arc<Files>) -> Arc<Self> {
+        let open = |lane: &Lane| lane.files.iter().map(|info| files.open(info)).collect();
+        let files = meta.runs.iter().map(|run| run.lanes.iter().map(open).collect()).collect();
+        Arc::new(Self { meta, files })
+    }
+
+    pub fn bulk_cursors(&self, runs: std::ops::Range<usize>) -> Vec<Cursor> {
+        let lanes = self.files[runs].iter().flatten();
+        lanes.map(|files| Cursor::new(files.clone(), Access::Bulk)).collect()
+    }
+}
+
+impl View {
+    /// A cursor for each lane that can affect a read of `scope`, over just the files that can.
+    pub fn cursors(&self, scope: &Scope) -> Vec<Cursor> {
+        let lanes = self.stored.meta.runs.iter().flat_map(|run| &run.lanes);
+        let cursor = |(lane, files): (&Lane, &Arc<[Arc<File>]>)| {
+            let in_memory = self.schema.group_settings(&lane.group).in_memory;
+            let access = if in_memory { Access::Resident } else { Access::Cached };
+            if !scope.limits_time() {
+                return Cursor::new(files.clone(), access);
+            }
+            let needed = files.iter().filter(|file| scope.needs(&file.info, &self.schema));
+            Cursor::new(needed.cloned().collect(), access)
+        };
+        (lanes.zip(self.stored.files.iter().flatten()))
+            .filter(|(lane, _)| lane.families.iter().any(|&id| scope.has_family(id)))
+            .map(cursor)
+            .collect()
+    }
+
+    pub fn merge<'a>(&'a self, cursors: &'a mut [Cursor]) -> Merge<'a> {
+        let memtables = self.memtables.iter().map(|memtable| Source::Memory(memtable.cursor()));
+        Merge::new(memtables.chain(cursors.iter_mut().map(Source::Files)).collect())
+    }
+
+    pub fn drops(&self, visible: SeqNo) -> Vec<RangeDrop> {
+        let recent = self.memtables.iter().flat_map(|memtable| memtable.drops());
+        let all = recent.chain(self.stored.meta.drops.iter().cloned());
+        all.filter(|drop| drop.seq <= visible).collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Ends a dead server's log and reads it back, without listing.
+
+use std::ops::Range;
+
+use futures::{Stream, StreamExt, stream};
+use ostraca_model::{Error, Incarnation, Result, Slot};
+use ostraca_store::{Outcome, Store};
+
+use crate::batch::{SEAL, encode_seal};
+use crate::{Batch, MOST_IN_FLIGHT, slot_name};
+
+const PROBES_IN_FLIGHT: usize = 64;
+const READS_IN_FLIGHT: usize = 16;
+
+#[derive(PartialEq, Eq)]
+enum Holds {
+    Nothing,
+    Batch,
+    Seal,
+}
+
+/// Puts a seal in the first empty slot at or above `floor`, and returns that slot. Any number
+/// of callers agree on it. The floor must be frozen first, or trimming could make a false gap.
+///
+/// A seal is never deleted: a paused writer would take its slot and acknowledge a lost write.
+pub async fn seal(store: &Store, log: Incarnation, floor: Slot) -> Result<Slot> {
+    let mut slot = floor;
+    loop {
+        let holds;
+        (slot, holds) = first_without_batch(store, log, slot).await?;
+        if holds == Holds::Seal {
+            return Ok(slot);
+        }
+        // The writer starts a slot this far on only once it has stored the empty one.
+        let beyond = Slot(slot.0 + MOST_IN_FLIGHT as u64);
+        if probe(store, log, beyond).await? != Holds::Nothing
+            && probe(store, log, slot).await? == Holds::Nothing
+        {
+            return Err(Error::missing(slot_name(log, slot)));
+        }
+        if store.create(&slot_name(log, slot), encode_seal(log, slot)).await? == Outcome::Won {
+            return Ok(slot);
+        }
+    }
+}
+
+/// The slots past a seal that the old writer may have filled, though it never acknowledged them.
+pub fn leftovers(seal: Slot) -> Range<Slot> {
+    seal.next()..Slot(seal.0 + MOST_IN_FLIGHT as u64)
+}
+
+/// The wanted streams of each slot, in order.
+pub fn replay<'a>(
+    store: &'a Store,
+    log: Incarnation,
+    slots: Range<Slot>,
+    wanted: &'a (impl Fn(u64) -> bool + Sync),
+) -> impl Stream<Item = Result<Batch>> + Send + 'a {
+    let read = move |slot| async move {
+        Batch::decode(log, slot, &store.read_existing(&slot_name(log, slot)).await?, wanted)
+    };
+    stream::iter(slots.start.0..slots.end.0).map(Slot).map(read).buffered(READS_IN_FLIGHT)
+}
+
+async fn first_without_batch(store: &Store, log: Incarnation, from: Slot) -> Result<(Slot, Holds)> {
+    // Widening keeps the usual case, an empty log, at one request.
+    let (mut start, mut width) = (from.0, 1);
+    loop {
+        let probes = (start..start + width as u64).map(|slot| probe(store, log, Slot(slot)));
+        for (slot, holds) in (start..).zip(futures::future::try_join_all(probes).await?) {
+            if holds != Holds::Batch {
+                return Ok((Slot(slot), holds));
+            }
+        }
+        (start, width) = (start + width as u64, PROBES_IN_FLIGHT.min(width * 4));
+    }
+}
+
+async fn probe(store: &Store, log: Incarnation, slot: Slot) -> Result<Holds> {
+    Ok(match store.read_range(&slot_name(log, slot), 0..4).await? {
+        None => Holds::Nothing,
+        Some(magic) if *magic == SEAL.magic => Holds::Seal,
+        Some(_) => Holds::Batch,
+    })
+}

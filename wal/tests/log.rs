@@ -1,0 +1,125 @@
+//! Group commit, fencing and replay, on a store with simulated latency.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use ostraca_model::{ErrorKind, Incarnation, Result, Slot};
+use ostraca_store::{PutFault, RequestKind, TestStore};
+use ostraca_wal::{Log, replay, seal};
+use tokio::time::{Instant, sleep};
+
+const ID: Incarnation = Incarnation(1);
+const ROUND_TRIP: Duration = Duration::from_millis(50);
+
+fn start() -> (TestStore, Log) {
+    let store = TestStore::default();
+    store.set_sync_delay(ROUND_TRIP);
+    let log = Log::start(store.handle(), ID);
+    (store, log)
+}
+
+async fn write(log: &Log, record: impl Into<Bytes>) -> Result<()> {
+    log.wait_until_durable(log.append(7, record.into())?.slot).await
+}
+
+async fn recover(store: &TestStore) -> Result<Vec<Bytes>> {
+    let store = store.handle();
+    let end = seal(&store, ID, Slot(0)).await?;
+    let batches: Vec<_> = replay(&store, ID, Slot(0)..end, &|s| s == 7).try_collect().await?;
+    Ok(batches.into_iter().flat_map(|batch| batch.records).map(|(_, record)| record).collect())
+}
+
+fn puts(store: &TestStore) -> usize {
+    store.take_requests().iter().filter(|request| request.kind == RequestKind::Put).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_write_takes_one_round_trip_and_an_idle_log_writes_nothing() {
+    let (store, log) = start();
+    let started = Instant::now();
+    write(&log, "a").await.unwrap();
+    assert_eq!(started.elapsed(), ROUND_TRIP);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(puts(&store), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_writes_share_puts_and_replay_in_order() {
+    let (store, log) = start();
+    let records: Vec<Bytes> = (0..1000).map(|n| format!("{n}").into()).collect();
+    let writers = (0..).zip(&records).map(async |(n, record)| {
+        sleep(Duration::from_millis(n)).await;
+        log.append(8, "another stream".into())?;
+        write(&log, record.clone()).await
+    });
+    try_join_all(writers).await.unwrap();
+    assert_eq!(puts(&store), 21);
+    assert_eq!(recover(&store).await.unwrap(), records);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_is_not_acknowledged_before_an_earlier_one() {
+    let (store, log) = start();
+    store.set_faults(|name| (name == "log/1/0").then_some(PutFault::Stall(ROUND_TRIP * 20)));
+    let started = Instant::now();
+    log.append(7, vec![0; 4 << 20].into()).unwrap();
+    write(&log, vec![1; 4 << 20]).await.unwrap();
+    assert!(started.elapsed() >= ROUND_TRIP * 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_put_is_hedged() {
+    let (store, log) = start();
+    let mut stall = Some(PutFault::Stall(Duration::from_secs(10)));
+    store.set_faults(move |_| stall.take());
+    let started = Instant::now();
+    write(&log, "a").await.unwrap();
+    assert!(started.elapsed() < Duration::from_millis(200));
+    assert_eq!(recover(&store).await.unwrap(), ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sealed_log_acknowledges_nothing_more() {
+    let (store, log) = start();
+    write(&log, "kept").await.unwrap();
+    assert_eq!(recover(&store).await.unwrap(), ["kept"]);
+    assert_eq!(write(&log, "late").await.unwrap_err().kind(), &ErrorKind::Unknown);
+    assert_eq!(log.fenced().await.kind(), &ErrorKind::Fenced);
+    assert_eq!(write(&log, "later").await.unwrap_err().kind(), &ErrorKind::Unavailable);
+    assert_eq!(recover(&store).await.unwrap(), ["kept"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_refuses_writes_and_then_passes() {
+    let (store, log) = start();
+    store.set_faults(|_| Some(PutFault::Refuse));
+    assert_eq!(write(&log, "undecided").await.unwrap_err().kind(), &ErrorKind::Unknown);
+    assert_eq!(write(&log, "refused").await.unwrap_err().kind(), &ErrorKind::Unavailable);
+    store.set_faults(|_| None);
+    sleep(Duration::from_secs(5)).await;
+    write(&log, "after").await.unwrap();
+    assert_eq!(recover(&store).await.unwrap(), ["undecided", "after"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_damaged_or_misplaced_slot_is_data_loss() {
+    let (store, log) = start();
+    for record in ["a", "b", "c", "d"] {
+        write(&log, record).await.unwrap();
+    }
+    let objects = store.objects();
+    let whole = &objects["log/1/1"];
+    let flipped = (0..whole.len()).map(|at| {
+        let mut damaged = whole.to_vec();
+        damaged[at] ^= 1;
+        Some(damaged.into())
+    });
+    for content in flipped.chain([Some(objects["log/1/2"].clone()), Some("".into()), None]) {
+        store.tamper("log/1/1", content);
+        let error = recover(&store).await.unwrap_err();
+        assert_eq!(error.kind(), &ErrorKind::DataLoss);
+        assert!(error.to_string().contains("log/1/1"), "{error}");
+    }
+}
