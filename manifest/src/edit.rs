@@ -93,7 +93,7 @@ impl Manifest {
 }
 
 impl TabletEdit {
-    fn new_run(&self) -> Option<&Run> {
+    pub fn new_run(&self) -> Option<&Run> {
         match self {
             Self::Flush { run, .. } | Self::Compact { output: run, .. } => Some(run),
             Self::AdoptLog => None,

@@ -55,7 +55,9 @@ pub struct TableEntry {
 /// What the master tells a server to host.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Assignment {
+    /// New to the server, or changed.
     pub tables: Vec<Arc<TableEntry>>,
+    pub released: Vec<TableId>,
     /// What to replay of each sealed log.
     pub logs: BTreeMap<Incarnation, Range<Slot>>,
 }

@@ -1,1 +1,89 @@
+//! The master: keeps the catalog, assigns tablets, publishes manifests and collects garbage.
+//! It never sees a row, and no data request waits for it.
 
+mod assignment;
+mod catalog;
+mod garbage;
+mod queries;
+mod service;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ostraca_manifest::Publisher;
+use ostraca_model::{Error, Result};
+use ostraca_proto::connect;
+use ostraca_proto::control::TabletServerClient;
+use ostraca_runtime::Runtime;
+use ostraca_store::Store;
+
+#[derive(Clone, Copy, Debug)]
+pub struct MasterSettings {
+    /// How long a deleted table can be brought back.
+    pub undelete_window: Duration,
+}
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct Master(Arc<Parts>);
+
+#[doc(hidden)]
+pub struct Parts {
+    address: String,
+    settings: MasterSettings,
+    store: Store,
+    runtime: Runtime,
+    manifest: Publisher,
+    /// Held from a change to the catalog until the servers have it, so that they get changes
+    /// in order.
+    assigning: tokio::sync::Mutex<()>,
+    sweeping: tokio::sync::Mutex<()>,
+    connections: parking_lot::Mutex<BTreeMap<String, TabletServerClient>>,
+}
+
+impl std::ops::Deref for Master {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Master {
+    /// Takes over the store: bars any earlier master, and fences every earlier server.
+    pub async fn start(
+        address: String,
+        store: Store,
+        settings: MasterSettings,
+        runtime: Runtime,
+    ) -> Result<Self> {
+        let master = Self(Arc::new(Parts {
+            address,
+            settings,
+            manifest: Publisher::take_over(store.clone(), runtime.clone()).await?,
+            store,
+            runtime,
+            assigning: Default::default(),
+            sweeping: Default::default(),
+            connections: Default::default(),
+        }));
+        master.fence_all_servers().await?;
+        tokio::spawn(master.clone().sweep_forever());
+        Ok(master)
+    }
+
+    /// Resolves if another master takes over.
+    pub async fn fenced(&self) -> Error {
+        self.manifest.fenced().await
+    }
+
+    fn server_at(&self, address: &str) -> TabletServerClient {
+        let mut connections = self.connections.lock();
+        let open = || {
+            TabletServerClient::new(connect(&self.runtime, address))
+                .max_decoding_message_size(usize::MAX)
+        };
+        connections.entry(address.to_owned()).or_insert_with(open).clone()
+    }
+}

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Schema, SchemaChange, TableId, limits};
+use crate::{Error, Result, Schema, SchemaChange, Snapshot, SnapshotName, TableId, limits};
 
 /// `projects/PROJECT/instances/INSTANCE/tables/ID`. Each instance is a namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,6 +38,10 @@ impl TableName {
 
     pub fn instance(&self) -> &str {
         self.0.rsplit_once("/tables/").unwrap_or_default().0
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.rsplit_once("/tables/").unwrap_or_default().1
     }
 
     pub fn not_found(&self) -> Error {
@@ -83,6 +87,51 @@ pub struct Table {
     pub name: TableName,
     pub schema: Schema,
     pub options: TableOptions,
+    pub role: Role,
+}
+
+/// Snapshots and deleted tables are tables too: they own tablets, and so keep files alive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Live,
+    /// It can be undeleted until then.
+    Deleted {
+        until_micros: i64,
+    },
+    /// Read-only. The table's name is that of the table it was taken from.
+    Snapshot(Snapshot),
+}
+
+impl Table {
+    pub fn is_live(&self) -> bool {
+        self.role == Role::Live
+    }
+
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        match &self.role {
+            Role::Snapshot(snapshot) => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    /// The name that data requests reach it by. A snapshot's ends in `TABLE@SNAPSHOT`.
+    pub fn served_name(&self) -> Option<String> {
+        match &self.role {
+            Role::Live => Some(self.name.to_string()),
+            Role::Deleted { .. } => None,
+            Role::Snapshot(Snapshot { name, .. }) => {
+                Some(format!("{}/tables/{}@{}", name.instance, self.name.id(), name.id))
+            }
+        }
+    }
+
+    pub fn expires_micros(&self) -> Option<i64> {
+        match &self.role {
+            Role::Live => None,
+            Role::Deleted { until_micros } => Some(*until_micros),
+            Role::Snapshot(snapshot) => snapshot.expires_micros,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +139,8 @@ pub struct TableOptions {
     pub deletion_protection: bool,
     /// Describes row keys to clients. Kept as it was sent, and never interpreted.
     pub row_key_schema: Option<Bytes>,
+    /// The snapshot that the table began as, and the table that it was taken from.
+    pub restored_from: Option<(Snapshot, TableName)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +162,40 @@ pub enum CatalogChange {
         row_key_schema: Option<Option<Bytes>>,
     },
     DeleteTable {
+        name: TableName,
+    },
+    /// Brings back the table of this name that was deleted last.
+    UndeleteTable {
+        name: TableName,
+    },
+    /// Removes the tables of this name, live or deleted, for good.
+    PurgeTable {
+        name: TableName,
+    },
+    CreateSnapshot {
+        table: TableName,
+        snapshot: Snapshot,
+    },
+    CopySnapshot {
+        source: SnapshotName,
+        copy: Snapshot,
+    },
+    SetSnapshotExpiry {
+        name: SnapshotName,
+        expires_micros: Option<i64>,
+    },
+    DeleteSnapshot {
+        name: SnapshotName,
+    },
+    /// Makes a new table.
+    Restore {
+        snapshot: SnapshotName,
+        name: TableName,
+        keep_version_rules: bool,
+    },
+    /// Replaces the rows and the schema of the table that the snapshot was taken from.
+    RollBack {
+        snapshot: SnapshotName,
         name: TableName,
     },
     /// Deletes the instance's tables and records.

@@ -40,33 +40,11 @@ pub trait RowSink: Send {
     fn is_full(&self) -> bool;
 }
 
-/// Keeps every row it is given.
-#[derive(Default)]
-pub struct RowCollector {
-    pub rows: Vec<Row>,
-    current: Row,
-}
-
-impl RowSink for RowCollector {
-    fn cell(&mut self, cell: &Cell<'_>) -> Result<()> {
-        if self.current.cells.is_empty() {
-            self.current.key = Bytes::copy_from_slice(cell.row);
-        }
-        self.current.cells.push(OwnedCell {
-            family: cell.family.to_owned(),
-            qualifier: Bytes::copy_from_slice(cell.qualifier),
-            timestamp: cell.timestamp,
-            value: Bytes::copy_from_slice(cell.value),
-            label: cell.label.map(str::to_owned),
-        });
-        Ok(())
-    }
-
-    fn end_row(&mut self) {
-        self.rows.push(std::mem::take(&mut self.current));
-    }
-
-    fn is_full(&self) -> bool {
-        false
-    }
+/// "Seen" is what reached the filter, and includes what was returned.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScanStats {
+    pub rows_seen: u64,
+    pub rows_returned: u64,
+    pub cells_seen: u64,
+    pub cells_returned: u64,
 }

@@ -14,10 +14,11 @@ pub mod limits;
 mod mutation;
 mod rows;
 mod schema;
+mod snapshot;
 mod version_rule;
 
-pub use catalog::{CatalogChange, RecordChange, Table, TableName, TableOptions, check_id};
-pub use cell::{Cell, OwnedCell, Row, RowCollector, RowSink};
+pub use catalog::{CatalogChange, RecordChange, Role, Table, TableName, TableOptions, check_id};
+pub use cell::{Cell, OwnedCell, Row, RowSink, ScanStats};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{FamilyStats, FileInfo};
 pub use group::{Compression, Group, GroupSettings};
@@ -28,4 +29,5 @@ pub use mutation::{
 };
 pub use rows::{RowRange, RowSet};
 pub use schema::{Aggregator, Family, FamilySettings, Granularity, Schema, SchemaChange};
+pub use snapshot::{Snapshot, SnapshotName};
 pub use version_rule::VersionRule;

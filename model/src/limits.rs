@@ -18,6 +18,9 @@ pub const VERSION_RULE_BYTES: usize = 500;
 pub const TABLE_ID_CHARS: usize = 50;
 pub const FAMILY_ID_CHARS: usize = 64;
 pub const TABLES_PER_INSTANCE: usize = 1_000;
+/// Beyond this many, the oldest deleted tables can no longer be undeleted.
+pub const DELETED_TABLES: usize = 1_000;
+pub const SNAPSHOTS_PER_TABLE: usize = 150;
 pub const GROUPS: usize = 32;
 pub const INITIAL_SPLITS: usize = 10_000;
 pub const TOKEN_MIN_BYTES: usize = 8;

@@ -16,6 +16,6 @@ mod write;
 
 pub use rewrite::FileNumbers;
 pub use row_locks::RowLocks;
-pub use scan::{Scan, ScanStats};
+pub use scan::Scan;
 pub use tablet::{Backlog, Shared, Tablet};
 pub use write::Receipt;

@@ -163,16 +163,19 @@ impl<'a> Merge<'a> {
             }
         }
         self.order.clear();
+        let Some(end) = self.mark_last_row(&range.start) else { return Ok(()) };
+        self.end = Some(end.clone());
+        self.rewind(&end[..end.len() - 1]).await
+    }
+
+    /// Marks the highest row that a source rests on, and returns its successor.
+    fn mark_last_row(&mut self, lowest: &[u8]) -> Option<Bytes> {
         let rows = || self.sources.iter().map(|source| source.key().map(|key| key.row));
-        let Some(last) = rows().flatten().max().filter(|last| **last >= *range.start) else {
-            return Ok(());
-        };
-        let end = RowRange::successor(last);
+        let last = rows().flatten().max().filter(|last| *last >= lowest)?;
         self.marked.clear();
         self.marked
             .extend(rows().enumerate().filter(|(_, row)| *row == Some(last)).map(|(i, _)| i));
-        self.end = Some(end.clone());
-        self.rewind(&end[..end.len() - 1]).await
+        Some(RowRange::successor(last))
     }
 
     fn admit(&mut self, index: usize) {

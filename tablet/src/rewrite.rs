@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ostraca_manifest::{Lane, Run, TabletEdit};
+use ostraca_manifest::{Lane, Run, TabletEdit, TabletMeta};
 use ostraca_model::filter::Skip;
 use ostraca_model::{Family, FamilyId, FileId, Group, KeyBuf, Result, RowRange, Schema, SeqNo};
 use ostraca_sstable::Writer;
@@ -30,8 +30,10 @@ impl Tablet {
         let merge = Merge::new(frozen.iter().map(|m| Source::Memory(m.cursor())).collect());
         let resolver = Resolver::new(&view.schema, drops.clone(), flushed, None);
         let output = RunWriter::new(&self.shared, &view.schema, input_bytes, flushed, numbers);
-        // With no files, and none in the making, a tombstone has nothing left to hide.
-        let keep_tombstones = !view.stored.meta.runs.is_empty();
+        // With no files a tombstone has nothing left to hide. A replay may have begun from an
+        // entry that an earlier try has since added to.
+        let meta = &view.stored.meta;
+        let keep_tombstones = !meta.runs.is_empty() || meta.log != meta.owner;
         let run = output.write(merge, resolver, self.range(), keep_tombstones).await?;
         Ok(Some(TabletEdit::Flush { run, drops, flushed }))
     }
@@ -39,7 +41,7 @@ impl Tablet {
     /// Merges the neighbouring runs that `choose` picks from the tablet as it stands.
     pub async fn compact(
         &self,
-        choose: impl FnOnce(&[Run]) -> Range<usize>,
+        choose: impl FnOnce(&TabletMeta) -> Range<usize>,
         numbers: &mut impl FileNumbers,
     ) -> Result<Option<TabletEdit>> {
         // Only these parts of the view, so that a long compaction keeps no memtable alive.
@@ -48,7 +50,7 @@ impl Tablet {
             (view.stored.clone(), view.schema.clone())
         };
         let meta = &stored.meta;
-        let runs = choose(&meta.runs);
+        let runs = choose(meta);
         let inputs = &meta.runs[runs.clone()];
         if inputs.is_empty() {
             return Ok(None);

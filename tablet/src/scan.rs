@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, future, poll, stream};
 use ostraca_model::filter::{Evaluator, Filter, Scope, Skip};
-use ostraca_model::{KeyBuf, Result, RowRange, RowSet, RowSink, Schema};
+use ostraca_model::{KeyBuf, Result, RowRange, RowSet, RowSink, ScanStats, Schema, SeqNo};
 use ostraca_sstable::Cursor;
 use tokio::task::coop::consume_budget;
 
@@ -34,14 +34,6 @@ pub struct Scan {
     last_row: Vec<u8>,
     /// Kept between pages for the sake of their read-ahead.
     cursors: Option<Cursors>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ScanStats {
-    pub rows_seen: u64,
-    pub rows_returned: u64,
-    pub cells_seen: u64,
-    pub cells_returned: u64,
 }
 
 struct Cursors {
@@ -91,14 +83,14 @@ impl Scan {
 }
 
 impl Tablet {
-    /// Reads until `sink` is full, the scan leaves this tablet, or a page's work is done.
-    /// Version rules are applied as of `now_micros`.
+    /// Reads until `sink` is full, a page's work is done, or the scan leaves this tablet; and
+    /// returns whether it was the last. Version rules are applied as of `now_micros`.
     pub async fn read_page(
         &self,
         scan: &mut Scan,
         now_micros: i64,
         sink: &mut impl RowSink,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (view, visible) = self.durable_view();
         self.read_view(&view, visible, scan, now_micros, sink).await
     }
@@ -106,11 +98,11 @@ impl Tablet {
     pub(crate) async fn read_view(
         &self,
         view: &View,
-        visible: ostraca_model::SeqNo,
+        visible: SeqNo,
         scan: &mut Scan,
         now_micros: i64,
         sink: &mut impl RowSink,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let still_fits = |kept: &Cursors| {
             Arc::ptr_eq(&kept.stored, &view.stored) && kept.schema_version == view.schema.version
         };
@@ -133,9 +125,10 @@ impl Tablet {
         };
         page.read(self.range()).await?;
         self.note_wasted_steps(page.dead_in_memory);
+        let has_left = !page.is_done();
         drop(page);
-        scan.cursors = Some(cursors);
-        Ok(())
+        scan.cursors = Some(cursors).filter(|_| !has_left);
+        Ok(has_left)
     }
 }
 

@@ -161,7 +161,7 @@ impl Tablet {
     }
 
     /// Covers every write so far.
-    pub(crate) fn receipt(&self) -> Receipt {
+    pub fn receipt(&self) -> Receipt {
         let mut state = self.state.lock();
         state.catch_up(self.shared.log.stored_below());
         Receipt(state.pending.back().map(|(slot, _)| *slot))

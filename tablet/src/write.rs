@@ -83,13 +83,14 @@ impl Tablet {
         Ok((matched, self.write_locked(&branches[usize::from(!matched)], schema).await?))
     }
 
-    /// Returns the new cell of each column that a rule touched, in row order.
+    /// Returns the new cell of each column that a rule touched, in row order. Whatever the
+    /// outcome, wait for [`Self::receipt`].
     pub async fn read_modify_write(
         &self,
         row: &[u8],
         rules: &[ModifyRule],
         schema: &Schema,
-    ) -> Result<(Vec<OwnedCell>, Receipt)> {
+    ) -> Result<Vec<OwnedCell>> {
         let _alone = self.shared.row_locks.exclusive(row).await;
         let now = self.shared.runtime.now_micros();
         let (view, mut cursors) =
@@ -126,7 +127,7 @@ impl Tablet {
                 label: None,
             });
         }
-        Ok((cells, self.commit(record)?))
+        self.commit(record).map(|_| cells)
     }
 
     /// Hides every row of `range` that exists now, at the cost of one record.

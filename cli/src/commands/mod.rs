@@ -1,0 +1,121 @@
+//! The commands that talk to a running server.
+
+mod groups;
+mod rows;
+mod snapshots;
+mod status;
+mod tables;
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use ostraca_client::Client;
+use ostraca_proto::v1::CollectGarbageRequest;
+use ostraca_runtime::Runtime;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create, list, describe, alter and drop tables
+    #[command(subcommand_required = true)]
+    Table(Aimed<Nested<tables::Command>>),
+    /// Write cells to one row, atomically
+    Put(Aimed<rows::Put>),
+    /// Read rows by key
+    Get(Aimed<rows::Get>),
+    /// Read a range of rows
+    Scan(Aimed<rows::Scan>),
+    /// Delete a row, some of its columns, or many rows
+    Delete(Aimed<rows::Delete>),
+    /// Write a table's memtables to SSTables
+    Flush(Aimed<OneTable>),
+    /// Flush a table and merge its SSTables
+    Compact(Aimed<Compact>),
+    /// Delete now all garbage that nothing can reach
+    Gc(Target),
+    /// Set how a table's families are stored
+    Group(Aimed<Nested<groups::Command>>),
+    /// Pin a table's state, and go back to it
+    Snapshot(Aimed<Nested<snapshots::Command>>),
+    /// Show the servers and tables
+    Status(Aimed<status::Status>),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct Target {
+    /// The server's address
+    #[arg(long, global = true, env = "BIGTABLE_EMULATOR_HOST", default_value = crate::serve::DEFAULT_ADDRESS, value_name = "HOST:PORT")]
+    endpoint: String,
+    /// The project that table names belong to
+    #[arg(long, global = true, default_value = "local")]
+    project: String,
+    /// The instance that table names belong to
+    #[arg(long, global = true, default_value = "local")]
+    instance: String,
+}
+
+/// A command's own arguments, and the server to send it to.
+#[derive(Args)]
+pub struct Aimed<T: Args> {
+    #[command(flatten)]
+    own: T,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub struct Nested<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+}
+
+#[derive(Args)]
+pub struct OneTable {
+    table: String,
+}
+
+#[derive(Args)]
+pub struct Compact {
+    table: String,
+    /// Rewrite every tablet whole, dropping deleted and expired cells
+    #[arg(long)]
+    major: bool,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    let threads = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    threads.block_on(dispatch(command, Runtime::real(threads.handle().clone())))
+}
+
+async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
+    let client = |to: Target| Client::new(&runtime, &to.endpoint, &to.project, &to.instance);
+    match command {
+        Command::Table(Aimed { own, target }) => own.command.run(client(target)).await,
+        Command::Put(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Get(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Scan(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Delete(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Flush(Aimed { own, target }) => {
+            Ok(client(target).table(&own.table).flush().await?)
+        }
+        Command::Compact(Aimed { own, target }) => {
+            Ok(client(target).table(&own.table).compact(own.major).await?)
+        }
+        Command::Gc(target) => collect_garbage(client(target)).await,
+        Command::Group(Aimed { own, target }) => own.command.run(client(target)).await,
+        Command::Snapshot(Aimed { own, target }) => {
+            own.command.run(client(target), runtime.now_micros()).await
+        }
+        Command::Status(Aimed { own, target }) => own.run(client(target)).await,
+    }
+}
+
+async fn collect_garbage(client: Client) -> Result<()> {
+    let collected = client.admin().collect_garbage(CollectGarbageRequest {}).await?.into_inner();
+    writeln!(stdout(), "objects deleted: {}", collected.deleted_objects)?;
+    if collected.files_in_use > 0 {
+        writeln!(stdout(), "files kept for running reads: {}", collected.files_in_use)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! `ostraca table`.
+
+use std::io::{Write, stdout};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use ostraca_client::Client;
+use ostraca_proto::admin::modify_column_families_request::Modification;
+use ostraca_proto::admin::modify_column_families_request::modification::Mod;
+use ostraca_proto::admin::{
+    DeleteTableRequest, GetTableRequest, ListTablesRequest, ModifyColumnFamiliesRequest,
+    UndeleteTableRequest, encode_family, parse_family,
+};
+use ostraca_proto::v1::TableRequest;
+
+use super::rows::bytes;
+use crate::family_spec::{FamilySpec, aggregator_text, rule_text};
+use crate::output::print_table;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a table
+    Create {
+        table: String,
+        /// NAME[:sum|min|max][:RULE]. A rule drops old cells: versions=3, age=30d, or several
+        /// joined by `or` (any drops the cell) or `and` (all must)
+        #[arg(long = "family", short, value_name = "FAMILY")]
+        families: Vec<FamilySpec>,
+        /// Start a tablet at this key; may be repeated
+        #[arg(long = "split", value_name = "KEY", value_parser = bytes())]
+        splits: Vec<Bytes>,
+    },
+    /// List the instance's tables
+    List,
+    /// Show a table's column families
+    Describe { table: String },
+    /// Drop, add and change column families, in that order and all at once
+    #[command(group(clap::ArgGroup::new("changes").required(true).multiple(true).args(["add", "update", "drop"])))]
+    Alter {
+        table: String,
+        /// Add a family, written as for `create`
+        #[arg(long, value_name = "FAMILY")]
+        add: Vec<FamilySpec>,
+        /// Replace a family's rule
+        #[arg(long, value_name = "FAMILY")]
+        update: Vec<FamilySpec>,
+        /// Drop a family and its cells
+        #[arg(long, value_name = "NAME")]
+        drop: Vec<String>,
+    },
+    /// Delete a table
+    Drop {
+        table: String,
+        /// Free its space now, giving up the chance to undelete it
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Bring back a dropped table
+    Undelete { table: String },
+}
+
+impl Command {
+    pub async fn run(self, client: Client) -> Result<()> {
+        let (mut admin, name) = (client.table_admin(), |id: String| client.table(&id).name());
+        match self {
+            Self::Create { table, families, splits } => {
+                let mut families: Vec<_> =
+                    families.iter().map(|spec| (&*spec.name, spec.settings.clone())).collect();
+                families.sort_by_key(|family| family.0);
+                for pair in families.windows(2) {
+                    ensure!(pair[0].0 != pair[1].0, "family {:?} is given twice", pair[0].0);
+                }
+                client.create_table(&table, &families, splits).await?;
+            }
+            Self::List => list(&client).await?,
+            Self::Describe { table } => describe(&client, name(table)).await?,
+            Self::Alter { table, add, update, drop } => {
+                let with = |kind: fn(_) -> Mod| {
+                    move |spec: FamilySpec| (spec.name, kind(encode_family(&spec.settings)))
+                };
+                let modifications = (drop.into_iter().map(|name| (name, Mod::Drop(true))))
+                    .chain(add.into_iter().map(with(Mod::Create)))
+                    .chain(update.into_iter().map(with(Mod::Update)))
+                    .map(|(id, change)| Modification { id, update_mask: None, r#mod: Some(change) })
+                    .collect();
+                let request = ModifyColumnFamiliesRequest {
+                    name: name(table),
+                    modifications,
+                    ignore_warnings: false,
+                };
+                admin.modify_column_families(request).await?;
+            }
+            Self::Drop { table, purge: true } => {
+                client.admin().purge_table(TableRequest { table: name(table) }).await?;
+            }
+            Self::Drop { table, purge: false } => {
+                admin.delete_table(DeleteTableRequest { name: name(table) }).await?;
+            }
+            Self::Undelete { table } => {
+                admin.undelete_table(UndeleteTableRequest { name: name(table) }).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn list(client: &Client) -> Result<()> {
+    let mut request =
+        ListTablesRequest { parent: client.instance().to_owned(), ..Default::default() };
+    loop {
+        let page = client.table_admin().list_tables(request.clone()).await?.into_inner();
+        for table in page.tables {
+            writeln!(stdout(), "{}", table.name.rsplit('/').next().unwrap_or_default())?;
+        }
+        if page.next_page_token.is_empty() {
+            return Ok(());
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+async fn describe(client: &Client, name: String) -> Result<()> {
+    let table =
+        client.table_admin().get_table(GetTableRequest { name, view: 0 }).await?.into_inner();
+    let mut rows = Vec::new();
+    for (name, family) in table.column_families {
+        let settings = parse_family(family)?;
+        let rule = settings.rule.as_ref().map_or("keep all".to_owned(), rule_text);
+        rows.push([name, settings.aggregator.map_or("bytes", aggregator_text).to_owned(), rule]);
+    }
+    Ok(print_table(["FAMILY", "TYPE", "RULE"], rows)?)
+}

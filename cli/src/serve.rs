@@ -1,0 +1,155 @@
+//! `ostraca serve`: its settings, and the life of the process.
+
+use std::io::{IsTerminal, Write};
+use std::net::ToSocketAddrs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use ostraca::{Node, NodeSettings};
+use ostraca_runtime::Runtime;
+use ostraca_store::Store;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Deserialize;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
+const DEFAULT_STORE: &str = "./ostraca-data";
+const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
+
+/// A flag wins over its variable, and a variable over the file.
+#[derive(clap::Args, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Flags {
+    /// Where the data lives: a directory or memory:// [default: ./ostraca-data]
+    #[arg(long, env = "OSTRACA_STORE", value_name = "URL|DIR")]
+    store: Option<String>,
+
+    /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:8086]
+    #[arg(long, env = "OSTRACA_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+
+    /// The memory for memtables, caches and requests [default: 2GiB]
+    #[arg(long, env = "OSTRACA_MEMORY", value_name = "SIZE")]
+    memory: Option<ByteSize>,
+
+    /// How long a deleted table can be undeleted [default: 24h]
+    #[arg(long, env = "OSTRACA_UNDELETE_WINDOW", value_name = "DURATION")]
+    undelete_window: Option<String>,
+
+    /// Allow an address other than loopback. Whoever can reach it can read and delete everything
+    #[arg(long, env = "OSTRACA_INSECURE", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    insecure: Option<bool>,
+
+    /// A TOML file whose keys are the names of these flags
+    #[arg(long, env = "OSTRACA_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+}
+
+impl Flags {
+    fn with_config_file(self) -> Result<Self> {
+        let Some(path) = &self.config else { return Ok(self) };
+        let read = || Ok::<Self, anyhow::Error>(toml::from_str(&std::fs::read_to_string(path)?)?);
+        let file = read().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self {
+            store: self.store.or(file.store),
+            listen: self.listen.or(file.listen),
+            memory: self.memory.or(file.memory),
+            undelete_window: self.undelete_window.or(file.undelete_window),
+            insecure: self.insecure.or(file.insecure),
+            config: None,
+        })
+    }
+
+    fn node_settings(&self) -> Result<NodeSettings> {
+        let mut settings = NodeSettings::default();
+        if let Some(memory) = self.memory {
+            ensure!(
+                memory >= LEAST_MEMORY,
+                "--memory is {memory}, but must be at least {LEAST_MEMORY}"
+            );
+            settings.memory_bytes = memory.as_u64().try_into()?;
+        }
+        if let Some(window) = &self.undelete_window {
+            settings.undelete_window =
+                humantime::parse_duration(window).context("--undelete-window")?;
+        }
+        Ok(settings)
+    }
+
+    fn address(&self) -> Result<&str> {
+        let address = self.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+        let mut resolved =
+            address.to_socket_addrs().with_context(|| format!("--listen {address}"))?;
+        if self.insecure != Some(true) && resolved.any(|address| !address.ip().is_loopback()) {
+            bail!(
+                "{address} is not a loopback address, and Ostraca checks no credentials; add --insecure to serve there anyway"
+            );
+        }
+        Ok(address)
+    }
+}
+
+pub fn run(flags: Flags) -> Result<()> {
+    let flags = flags.with_config_file()?;
+    let filter =
+        EnvFilter::try_from_env("OSTRACA_LOG").unwrap_or_else(|_| "warn,ostraca=info".into());
+    let colour = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .init();
+    // Open files and connections share this limit. If it cannot be raised, the old one serves.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+
+    let cores = std::thread::available_parallelism()?.get();
+    let background = Builder::new_multi_thread()
+        .worker_threads(cores.div_ceil(2).max(2))
+        .thread_name("background")
+        .enable_all()
+        .build()?;
+    let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
+    let outcome = requests.block_on(serve(&flags, Runtime::real(background.handle().clone())));
+    // What still runs is a compaction that the next start will redo, so it is not waited for.
+    std::mem::forget((requests, background));
+    outcome
+}
+
+async fn serve(flags: &Flags, runtime: Runtime) -> Result<()> {
+    let (settings, address) = (flags.node_settings()?, flags.address()?);
+    // The port comes first, so that a second server started by mistake fences nobody.
+    let listener = runtime
+        .transport()
+        .listen(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
+    let address = listener.address.clone();
+    let store = Store::open(flags.store.as_deref().unwrap_or(DEFAULT_STORE), &runtime)?;
+    let location = store.location().to_owned();
+    let mut node = Node::start(listener, store, settings, runtime).await?;
+
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop_signal = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    tracing::info!("serving {location} on {address}");
+    // Nobody may be reading, and that is no reason to stop.
+    writeln!(std::io::stdout(), "export BIGTABLE_EMULATOR_HOST={address}").ok();
+    tokio::select! {
+        error = node.failure() => bail!(error),
+        () = stop_signal() => tracing::info!("flushing before exit"),
+    }
+    tokio::select! {
+        stopped = node.stop() => stopped.context("the flush failed; the log still holds every acknowledged write"),
+        () = stop_signal() => bail!("stopped before the flush ended; the log holds every acknowledged write"),
+    }
+}

@@ -1,0 +1,78 @@
+//! Builds mutations and read-modify-write rules.
+
+use bytes::Bytes;
+use ostraca_proto::data::mutation::{
+    AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation as Kind, SetCell,
+};
+use ostraca_proto::data::read_modify_write_rule::Rule;
+use ostraca_proto::data::{
+    MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Value, value,
+};
+
+/// The timestamp that asks for the server's clock.
+pub const SERVER_TIME: i64 = -1;
+
+pub fn entry(row_key: impl Into<Bytes>, mutations: Vec<Mutation>) -> MutateRowsEntry {
+    MutateRowsEntry { row_key: row_key.into(), mutations, idempotency: None }
+}
+
+pub fn set(
+    family: &str,
+    qualifier: impl Into<Bytes>,
+    timestamp_micros: i64,
+    value: impl Into<Bytes>,
+) -> Mutation {
+    let (family_name, column_qualifier) = (family.to_owned(), qualifier.into());
+    Kind::SetCell(SetCell { family_name, column_qualifier, timestamp_micros, value: value.into() })
+        .into()
+}
+
+/// Folds `input` into a cell of a sum, min or max family.
+pub fn add(
+    family: &str,
+    qualifier: impl Into<Bytes>,
+    timestamp_micros: i64,
+    input: i64,
+) -> Mutation {
+    let value = |kind| Some(Value { r#type: None, kind: Some(kind) });
+    Kind::AddToCell(AddToCell {
+        family_name: family.to_owned(),
+        column_qualifier: value(value::Kind::RawValue(qualifier.into())),
+        timestamp: value(value::Kind::RawTimestampMicros(timestamp_micros)),
+        input: value(value::Kind::IntValue(input)),
+    })
+    .into()
+}
+
+pub fn delete_column(
+    family: &str,
+    qualifier: impl Into<Bytes>,
+    time_range: Option<TimestampRange>,
+) -> Mutation {
+    let (family_name, column_qualifier) = (family.to_owned(), qualifier.into());
+    Kind::DeleteFromColumn(DeleteFromColumn { family_name, column_qualifier, time_range }).into()
+}
+
+pub fn delete_family(family: &str) -> Mutation {
+    Kind::DeleteFromFamily(DeleteFromFamily { family_name: family.to_owned() }).into()
+}
+
+pub fn delete_row() -> Mutation {
+    Kind::DeleteFromRow(DeleteFromRow {}).into()
+}
+
+pub fn increment(family: &str, qualifier: impl Into<Bytes>, amount: i64) -> ReadModifyWriteRule {
+    rule(family, qualifier.into(), Rule::IncrementAmount(amount))
+}
+
+pub fn append(
+    family: &str,
+    qualifier: impl Into<Bytes>,
+    suffix: impl Into<Bytes>,
+) -> ReadModifyWriteRule {
+    rule(family, qualifier.into(), Rule::AppendValue(suffix.into()))
+}
+
+fn rule(family: &str, column_qualifier: Bytes, rule: Rule) -> ReadModifyWriteRule {
+    ReadModifyWriteRule { family_name: family.to_owned(), column_qualifier, rule: Some(rule) }
+}

@@ -1,0 +1,169 @@
+//! `google.bigtable.admin.v2.BigtableInstanceAdmin`, over the descriptions in `records`.
+
+use ostraca_model::{CatalogChange, Error, RecordChange, Result, TableName, check_id, limits};
+use ostraca_proto::admin::bigtable_instance_admin_server::BigtableInstanceAdmin;
+use ostraca_proto::admin::*;
+
+use crate::paging::page;
+use crate::records::{create, put, ready_cluster, ready_instance, split_child};
+use crate::{mask_paths, required, unary_service, unknown_path};
+
+fn child_name(instance: &str, collection: &str, field: &str, id: &str) -> Result<String> {
+    TableName::check_instance(instance)?;
+    check_id(field, id, limits::TABLE_ID_CHARS)?;
+    Ok(format!("{instance}/{collection}/{id}"))
+}
+
+fn top_field(path: &str) -> &str {
+    path.split('.').next().unwrap_or_default()
+}
+
+unary_service!(BigtableInstanceAdmin {
+    async fn create_instance(&self, request: CreateInstanceRequest) -> Operation {
+        let (name, request_time) = (format!("{}/instances/{}", request.parent, request.instance_id), self.now());
+        TableName::check_instance(&name)?;
+        let wanted = Instance { create_time: request_time, ..request.instance.clone().unwrap_or_default() };
+        let instance = ready_instance(name, wanted);
+        let mut changes = vec![create(&instance.name, &instance)];
+        for (id, wanted) in &request.clusters {
+            let cluster = ready_cluster(child_name(&instance.name, "clusters", "cluster id", id)?, wanted.clone());
+            changes.push(put(&cluster.name, &cluster));
+        }
+        self.change_records(changes).await?;
+        let metadata = CreateInstanceMetadata { original_request: Some(request), request_time, finish_time: self.now() };
+        Ok(self.finished(&instance.name, ("Instance", &instance), ("CreateInstanceMetadata", &metadata)))
+    }
+
+    async fn get_instance(&self, request: GetInstanceRequest) -> Instance {
+        self.instance(&request.name).await
+    }
+
+    async fn list_instances(&self, request: ListInstancesRequest) -> ListInstancesResponse {
+        Ok(ListInstancesResponse { instances: self.instances(&request.parent).await?, ..Default::default() })
+    }
+
+    async fn update_instance(&self, wanted: Instance) -> Instance {
+        let current = self.instance(&wanted.name).await?;
+        let updated = Instance { display_name: wanted.display_name, r#type: wanted.r#type, ..current };
+        let instance = ready_instance(wanted.name, updated);
+        self.change_records(vec![put(&instance.name, &instance)]).await.map(|()| instance)
+    }
+
+    async fn partial_update_instance(&self, request: PartialUpdateInstanceRequest) -> Operation {
+        let (wanted, request_time) = (required("instance", request.instance.clone())?, self.now());
+        let mut instance = self.instance(&wanted.name).await?;
+        for path in mask_paths(request.update_mask.clone())? {
+            match path.as_str() {
+                "display_name" => instance.display_name.clone_from(&wanted.display_name),
+                "type" => instance.r#type = wanted.r#type,
+                "labels" => instance.labels.clone_from(&wanted.labels),
+                _ => return Err(unknown_path(&path)),
+            }
+        }
+        self.change_records(vec![put(&instance.name, &instance)]).await?;
+        let metadata = UpdateInstanceMetadata { original_request: Some(request), request_time, finish_time: self.now() };
+        Ok(self.finished(&instance.name, ("Instance", &instance), ("UpdateInstanceMetadata", &metadata)))
+    }
+
+    async fn delete_instance(&self, request: DeleteInstanceRequest) -> () {
+        TableName::check_instance(&request.name)?;
+        self.change(CatalogChange::DeleteInstance { name: request.name }).await.map(drop)
+    }
+
+    async fn create_cluster(&self, request: CreateClusterRequest) -> Operation {
+        let (name, request_time) = (child_name(&request.parent, "clusters", "cluster_id", &request.cluster_id)?, self.now());
+        let cluster = ready_cluster(name, request.cluster.clone().unwrap_or_default());
+        self.change_records(vec![create(&cluster.name, &cluster)]).await?;
+        let (original_request, finish_time) = (Some(request), self.now());
+        let metadata = CreateClusterMetadata { original_request, request_time, finish_time, ..Default::default() };
+        Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("CreateClusterMetadata", &metadata)))
+    }
+
+    async fn get_cluster(&self, request: GetClusterRequest) -> Cluster {
+        self.cluster(&request.name).await
+    }
+
+    async fn list_clusters(&self, request: ListClustersRequest) -> ListClustersResponse {
+        let mut clusters = Vec::new();
+        for instance in self.expand(&request.parent).await? {
+            clusters.extend(self.clusters(&instance).await?);
+        }
+        Ok(ListClustersResponse { clusters, ..Default::default() })
+    }
+
+    async fn update_cluster(&self, wanted: Cluster) -> Operation {
+        let (current, request_time) = (self.cluster(&wanted.name).await?, self.now());
+        let cluster = Cluster { serve_nodes: wanted.serve_nodes.max(1), ..current };
+        self.change_records(vec![put(&cluster.name, &cluster)]).await?;
+        let metadata = UpdateClusterMetadata { original_request: Some(wanted), request_time, finish_time: self.now() };
+        Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("UpdateClusterMetadata", &metadata)))
+    }
+
+    async fn partial_update_cluster(&self, request: PartialUpdateClusterRequest) -> Operation {
+        let (wanted, request_time) = (required("cluster", request.cluster.clone())?, self.now());
+        let mut cluster = self.cluster(&wanted.name).await?;
+        for path in mask_paths(request.update_mask.clone())? {
+            match top_field(&path) {
+                "serve_nodes" => cluster.serve_nodes = wanted.serve_nodes.max(1),
+                "cluster_config" => cluster.config = wanted.config,
+                _ => return Err(unknown_path(&path)),
+            }
+        }
+        self.change_records(vec![put(&cluster.name, &cluster)]).await?;
+        let metadata = PartialUpdateClusterMetadata { original_request: Some(request), request_time, finish_time: self.now() };
+        Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("PartialUpdateClusterMetadata", &metadata)))
+    }
+
+    async fn delete_cluster(&self, request: DeleteClusterRequest) -> () {
+        self.cluster(&request.name).await?;
+        if self.clusters(split_child(&request.name, "clusters")?.0).await?.len() == 1 {
+            return Err(Error::precondition("an instance's only cluster cannot be deleted"));
+        }
+        self.change_records(vec![RecordChange::Delete(request.name)]).await
+    }
+
+    async fn create_app_profile(&self, request: CreateAppProfileRequest) -> AppProfile {
+        let name = child_name(&request.parent, "appProfiles", "app_profile_id", &request.app_profile_id)?;
+        let profile = AppProfile { name, ..required("app_profile", request.app_profile)? };
+        self.change_records(vec![create(&profile.name, &profile)]).await.map(|()| profile)
+    }
+
+    async fn get_app_profile(&self, request: GetAppProfileRequest) -> AppProfile {
+        self.app_profile(&request.name).await
+    }
+
+    async fn list_app_profiles(&self, request: ListAppProfilesRequest) -> ListAppProfilesResponse {
+        let mut profiles = Vec::new();
+        for instance in self.expand(&request.parent).await? {
+            profiles.extend(self.app_profiles(&instance).await?);
+        }
+        profiles.sort_by(|a, b| a.name.cmp(&b.name));
+        let (app_profiles, next_page_token) = page(profiles, |profile| &profile.name, request.page_size, &request.page_token)?;
+        Ok(ListAppProfilesResponse { app_profiles, next_page_token, ..Default::default() })
+    }
+
+    async fn update_app_profile(&self, request: UpdateAppProfileRequest) -> Operation {
+        let wanted = required("app_profile", request.app_profile)?;
+        let mut profile = self.app_profile(&wanted.name).await?;
+        for path in mask_paths(request.update_mask)? {
+            match top_field(&path) {
+                "description" => profile.description.clone_from(&wanted.description),
+                "multi_cluster_routing_use_any" | "single_cluster_routing" => {
+                    profile.routing_policy.clone_from(&wanted.routing_policy);
+                }
+                "standard_isolation" | "data_boost_isolation_read_only" | "priority" => profile.isolation = wanted.isolation,
+                _ => return Err(unknown_path(&path)),
+            }
+        }
+        self.change_records(vec![put(&profile.name, &profile)]).await?;
+        Ok(self.finished(&profile.name, ("AppProfile", &profile), ("UpdateAppProfileMetadata", &UpdateAppProfileMetadata {})))
+    }
+
+    async fn delete_app_profile(&self, request: DeleteAppProfileRequest) -> () {
+        self.app_profile(&request.name).await?;
+        if request.name.ends_with("/appProfiles/default") {
+            return Err(Error::precondition("the default app profile cannot be deleted"));
+        }
+        self.change_records(vec![RecordChange::Delete(request.name)]).await
+    }
+});

@@ -1,0 +1,85 @@
+//! Deletes what the manifest lists as garbage, once no running read can reach it.
+//!
+//! An entry leaves the list only after its objects are gone, so a crash leaks nothing. Any
+//! error, or any server that does not answer, stops a sweep before it deletes.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use ostraca_manifest::{Manifest, Objects};
+use ostraca_model::{ErrorKind, Result, Slot};
+use ostraca_proto::control::Collected;
+use ostraca_proto::from_status;
+
+use crate::Master;
+
+/// Lets a dead writer's last puts land before their names are deleted.
+const GRACE: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
+/// What S3 takes in one request.
+const DELETES_PER_REQUEST: usize = 1000;
+
+impl Master {
+    pub(crate) async fn sweep_forever(self) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            match self.sweep(GRACE).await {
+                Err(error) if *error.kind() == ErrorKind::Fenced => return,
+                Err(error) => tracing::warn!("garbage collection will be tried again: {error}"),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    pub(crate) async fn sweep(&self, grace: Duration) -> Result<Collected> {
+        let _one_at_a_time = self.sweeping.lock().await;
+        self.expire_tables().await?;
+        // The manifest is read first: a file that is garbage in it cannot be opened afterwards.
+        let manifest = self.manifest.current();
+        let cutoff = self.runtime.now_micros() - grace.as_micros() as i64;
+        let due = manifest
+            .header
+            .garbage
+            .iter()
+            .filter(|garbage| grace.is_zero() || garbage.since_micros <= cutoff);
+        let mut doomed: Vec<Objects> = due.map(|garbage| garbage.objects.clone()).collect();
+        let due_count = doomed.len();
+        if due_count > 0 {
+            let in_use = self.files_in_use(&manifest).await?;
+            doomed.retain(|objects| !in_use.contains(objects));
+        }
+        let files_in_use = (due_count - doomed.len()) as u64;
+
+        let names: Vec<String> = doomed.iter().flat_map(names).collect();
+        for names in names.chunks(DELETES_PER_REQUEST) {
+            self.store.delete(names).await?;
+        }
+        let deleted: HashSet<Objects> = doomed.into_iter().collect();
+        let forget = move |manifest: &mut Manifest| {
+            manifest.header.garbage.retain(|garbage| !deleted.contains(&garbage.objects));
+            Ok(())
+        };
+        self.manifest.commit(forget).await?;
+        Ok(Collected { deleted_objects: names.len() as u64, files_in_use })
+    }
+
+    async fn files_in_use(&self, manifest: &Manifest) -> Result<HashSet<Objects>> {
+        let ask = manifest.live_servers().map(|(_, server)| {
+            let mut server = self.server_at(&server.address);
+            async move { server.files_in_use(()).await.map_err(from_status) }
+        });
+        let answers = try_join_all(ask).await?;
+        Ok(answers.into_iter().flat_map(|files| files.into_inner()).map(Objects::File).collect())
+    }
+}
+
+fn names(objects: &Objects) -> Vec<String> {
+    match objects {
+        Objects::File(file) => vec![file.to_string()],
+        Objects::Page(page) => vec![page.to_string()],
+        Objects::Log { log, slots } => (slots.start.0..slots.end.0)
+            .map(|slot| ostraca_wal::slot_name(*log, Slot(slot)))
+            .collect(),
+    }
+}

@@ -1,0 +1,129 @@
+//! Generates the gRPC services, with no `protoc`. An RPC that is not listed here is answered
+//! with UNIMPLEMENTED.
+
+use tonic_build::manual::{Builder, Method, Service};
+
+/// The name, request type and response type of each RPC. A `*` marks a streamed response.
+type Rpcs = [(&'static str, &'static str, &'static str)];
+
+const DATA: &Rpcs = &[
+    ("ReadRows", "ReadRowsRequest", "*Encoded"),
+    ("SampleRowKeys", "SampleRowKeysRequest", "*SampleRowKeysResponse"),
+    ("MutateRow", "MutateRowRequest", "MutateRowResponse"),
+    ("MutateRows", "MutateRowsRequest", "*MutateRowsResponse"),
+    ("CheckAndMutateRow", "CheckAndMutateRowRequest", "CheckAndMutateRowResponse"),
+    ("ReadModifyWriteRow", "ReadModifyWriteRowRequest", "ReadModifyWriteRowResponse"),
+    ("PingAndWarm", "PingAndWarmRequest", "PingAndWarmResponse"),
+    ("GetClientConfiguration", "Empty", "ClientConfiguration"),
+];
+
+const TABLE_ADMIN: &Rpcs = &[
+    ("CreateTable", "CreateTableRequest", "Table"),
+    ("GetTable", "GetTableRequest", "Table"),
+    ("ListTables", "ListTablesRequest", "ListTablesResponse"),
+    ("UpdateTable", "UpdateTableRequest", "Operation"),
+    ("DeleteTable", "DeleteTableRequest", "Empty"),
+    ("UndeleteTable", "UndeleteTableRequest", "Operation"),
+    ("ModifyColumnFamilies", "ModifyColumnFamiliesRequest", "Table"),
+    ("DropRowRange", "DropRowRangeRequest", "Empty"),
+    (
+        "GenerateConsistencyToken",
+        "GenerateConsistencyTokenRequest",
+        "GenerateConsistencyTokenResponse",
+    ),
+    ("CheckConsistency", "CheckConsistencyRequest", "CheckConsistencyResponse"),
+    ("CreateBackup", "CreateBackupRequest", "Operation"),
+    ("CopyBackup", "CopyBackupRequest", "Operation"),
+    ("GetBackup", "GetBackupRequest", "Backup"),
+    ("ListBackups", "ListBackupsRequest", "ListBackupsResponse"),
+    ("UpdateBackup", "UpdateBackupRequest", "Backup"),
+    ("DeleteBackup", "DeleteBackupRequest", "Empty"),
+    ("RestoreTable", "RestoreTableRequest", "Operation"),
+];
+
+const INSTANCE_ADMIN: &Rpcs = &[
+    ("CreateInstance", "CreateInstanceRequest", "Operation"),
+    ("GetInstance", "GetInstanceRequest", "Instance"),
+    ("ListInstances", "ListInstancesRequest", "ListInstancesResponse"),
+    ("UpdateInstance", "Instance", "Instance"),
+    ("PartialUpdateInstance", "PartialUpdateInstanceRequest", "Operation"),
+    ("DeleteInstance", "DeleteInstanceRequest", "Empty"),
+    ("CreateCluster", "CreateClusterRequest", "Operation"),
+    ("GetCluster", "GetClusterRequest", "Cluster"),
+    ("ListClusters", "ListClustersRequest", "ListClustersResponse"),
+    ("UpdateCluster", "Cluster", "Operation"),
+    ("PartialUpdateCluster", "PartialUpdateClusterRequest", "Operation"),
+    ("DeleteCluster", "DeleteClusterRequest", "Empty"),
+    ("CreateAppProfile", "CreateAppProfileRequest", "AppProfile"),
+    ("GetAppProfile", "GetAppProfileRequest", "AppProfile"),
+    ("ListAppProfiles", "ListAppProfilesRequest", "ListAppProfilesResponse"),
+    ("UpdateAppProfile", "UpdateAppProfileRequest", "Operation"),
+    ("DeleteAppProfile", "DeleteAppProfileRequest", "Empty"),
+];
+
+const OPERATIONS: &Rpcs = &[
+    ("GetOperation", "GetOperationRequest", "Operation"),
+    ("ListOperations", "ListOperationsRequest", "ListOperationsResponse"),
+    ("WaitOperation", "WaitOperationRequest", "Operation"),
+    ("CancelOperation", "CancelOperationRequest", "Empty"),
+    ("DeleteOperation", "DeleteOperationRequest", "Empty"),
+];
+
+const MASTER: &Rpcs = &[
+    ("Join", "Address", "Incarnation"),
+    ("RequestTablets", "Incarnation", "Empty"),
+    ("Commit", "CommitRequest", "Opaque"),
+    ("ChangeCatalog", "CatalogChange", "Tables"),
+    ("FindTables", "TableQuery", "Tables"),
+    ("FindRecords", "Prefix", "Records"),
+    ("RunOnTable", "CommandByName", "Empty"),
+    ("CollectGarbage", "Empty", "Collected"),
+    ("GetStatus", "Empty", "ClusterStatus"),
+];
+
+const TABLET_SERVER: &Rpcs = &[
+    ("Host", "Opaque", "Empty"),
+    ("Run", "CommandById", "Empty"),
+    ("FilesInUse", "Empty", "FileIds"),
+    ("GetStatus", "Empty", "ServerStatus"),
+];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    Builder::new().build_transport(false).compile(&[
+        service("google.bigtable.v2.Bigtable", "data", "Protobuf", DATA),
+        service("google.bigtable.admin.v2.BigtableTableAdmin", "admin", "Protobuf", TABLE_ADMIN),
+        service(
+            "google.bigtable.admin.v2.BigtableInstanceAdmin",
+            "admin",
+            "Protobuf",
+            INSTANCE_ADMIN,
+        ),
+        service("google.longrunning.Operations", "admin", "Protobuf", OPERATIONS),
+        service("ostraca.control.Master", "control", "Cbor", MASTER),
+        service("ostraca.control.TabletServer", "control", "Cbor", TABLET_SERVER),
+    ]);
+
+    println!("cargo::rerun-if-changed=ostraca.proto");
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .codec_path("crate::codec::Protobuf")
+        .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .compile_fds(protox::compile(["ostraca.proto"], ["."])?)?;
+    Ok(())
+}
+
+fn service(full_name: &str, module: &str, codec: &str, rpcs: &Rpcs) -> Service {
+    let (package, name) = full_name.rsplit_once('.').expect("a service has a package");
+    let mut service = Service::builder().package(package).name(name);
+    for (route, request, response) in rpcs {
+        let method = Method::builder()
+            .name(heck::AsSnakeCase(route).to_string())
+            .route_name(route)
+            .input_type(format!("crate::{module}::{request}"))
+            .output_type(format!("crate::{module}::{}", response.trim_start_matches('*')))
+            .codec_path(format!("crate::codec::{codec}"));
+        let streams = response.starts_with('*');
+        service = service.method(if streams { method.server_streaming() } else { method }.build());
+    }
+    service.build()
+}

@@ -1,0 +1,120 @@
+//! How messages become bytes: protobuf for the public services, CBOR between servers.
+
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tonic::Status;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+pub type Protobuf<E, D> = Codec<AsProtobuf, E, D>;
+pub type Cbor<E, D> = Codec<AsCbor, E, D>;
+
+/// A protobuf message that is already encoded, so that rows go from blocks to the wire without
+/// being built as structs.
+#[derive(Clone, Debug, Default)]
+pub struct Encoded(pub Bytes);
+
+pub trait Encoding<T> {
+    fn encode(message: T, out: &mut EncodeBuf<'_>) -> Result<(), String>;
+    fn decode(bytes: Bytes) -> Result<T, String>;
+}
+
+pub struct AsProtobuf;
+
+impl<T: prost::Message + Default> Encoding<T> for AsProtobuf {
+    fn encode(message: T, out: &mut EncodeBuf<'_>) -> Result<(), String> {
+        out.reserve(message.encoded_len());
+        message.encode_raw(out);
+        Ok(())
+    }
+
+    fn decode(bytes: Bytes) -> Result<T, String> {
+        T::decode(bytes).map_err(|error| error.to_string())
+    }
+}
+
+impl Encoding<Encoded> for AsProtobuf {
+    fn encode(message: Encoded, out: &mut EncodeBuf<'_>) -> Result<(), String> {
+        out.put_slice(&message.0);
+        Ok(())
+    }
+
+    fn decode(bytes: Bytes) -> Result<Encoded, String> {
+        Ok(Encoded(bytes))
+    }
+}
+
+pub struct AsCbor;
+
+impl<T: Serialize + DeserializeOwned> Encoding<T> for AsCbor {
+    fn encode(message: T, out: &mut EncodeBuf<'_>) -> Result<(), String> {
+        ciborium::into_writer(&message, out.writer()).map_err(|error| error.to_string())
+    }
+
+    fn decode(bytes: Bytes) -> Result<T, String> {
+        ciborium::from_reader(&bytes[..]).map_err(|error| error.to_string())
+    }
+}
+
+/// Encodes `E` and decodes `D`, both in the encoding `As`.
+pub struct Codec<As, E, D>(PhantomData<(As, E, D)>);
+
+impl<As, E, D> Default for Codec<As, E, D> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// Most messages are small, and a buffer grows at once to fit one that is not.
+fn buffer_settings() -> BufferSettings {
+    BufferSettings::new(2 << 10, 32 << 10)
+}
+
+impl<As, E, D> tonic::codec::Codec for Codec<As, E, D>
+where
+    As: Encoding<E> + Encoding<D> + Send + 'static,
+    E: Send + 'static,
+    D: Send + 'static,
+{
+    type Encode = E;
+    type Decode = D;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self::default()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::default()
+    }
+}
+
+impl<As: Encoding<E>, E, D> Encoder for Codec<As, E, D> {
+    type Item = E;
+    type Error = Status;
+
+    fn encode(&mut self, message: E, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        As::encode(message, out).map_err(Status::internal)
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        buffer_settings()
+    }
+}
+
+impl<As: Encoding<D>, E, D> Decoder for Codec<As, E, D> {
+    type Item = D;
+    type Error = Status;
+
+    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<D>, Status> {
+        let bytes = bytes.copy_to_bytes(bytes.remaining());
+        As::decode(bytes).map(Some).map_err(Status::invalid_argument)
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        buffer_settings()
+    }
+}

@@ -1,0 +1,131 @@
+//! Mutations and read-modify-write rules. What depends on the schema is checked by the model.
+
+use bytes::Bytes;
+use google_data::google::bigtable::v2::{Cell, Column, Family, Row};
+use ostraca_model::{
+    self as model, Error, Modification, ModifyRule, OwnedCell, Result, RowMutation, TimeRange,
+    Timestamp,
+};
+
+use super::mutation::{AddToCell, MergeToCell, Mutation as Kind};
+use super::read_modify_write_rule::Rule;
+use super::value::Kind as ValueKind;
+use super::{MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Value};
+use crate::admin::micros;
+
+pub fn parse_row_mutation(entry: MutateRowsEntry) -> Result<RowMutation> {
+    // Some clients send the message with nothing in it.
+    let idempotency = entry.idempotency.filter(|idempotency| !idempotency.token.is_empty());
+    Ok(RowMutation {
+        row: entry.row_key,
+        mutations: parse_mutations("mutations", entry.mutations)?,
+        idempotency: idempotency.map(|idempotency| model::Idempotency {
+            first_sent_micros: idempotency.start_time.map(micros).filter(|&start| start != 0),
+            token: idempotency.token,
+        }),
+    })
+}
+
+pub fn parse_mutations(field: &str, mutations: Vec<Mutation>) -> Result<Vec<model::Mutation>> {
+    let parse_at =
+        |(index, mutation)| parse(mutation).map_err(|e| e.within(format!("{field}[{index}]")));
+    mutations.into_iter().enumerate().map(parse_at).collect()
+}
+
+fn parse(mutation: Mutation) -> Result<model::Mutation> {
+    let stamp = match mutation.timestamp_origin {
+        Mutation::CLIENT_AUTO_GENERATED => Timestamp::ClientClock,
+        _ => Timestamp::Exact,
+    };
+    let aggregate = |family, qualifier, timestamp, input| {
+        let Some(ValueKind::RawValue(qualifier) | ValueKind::BytesValue(qualifier)) =
+            kind(qualifier)
+        else {
+            return Err(Error::invalid("column_qualifier must be a raw_value"));
+        };
+        let Some(ValueKind::RawTimestampMicros(timestamp)) = kind(timestamp) else {
+            return Err(Error::invalid("timestamp must be a raw_timestamp_micros"));
+        };
+        Ok(model::Mutation::Aggregate { family, qualifier, timestamp: stamp(timestamp), input })
+    };
+    match mutation.kind.ok_or_else(|| Error::invalid("the mutation is of no known kind"))? {
+        Kind::SetCell(set) => Ok(model::Mutation::Set {
+            family: set.family_name,
+            qualifier: set.column_qualifier,
+            timestamp: match set.timestamp_micros {
+                -1 => Timestamp::Server,
+                micros => stamp(micros),
+            },
+            value: set.value,
+        }),
+        Kind::AddToCell(AddToCell { family_name, column_qualifier, timestamp, input }) => {
+            let input = int64(input)?.ok_or_else(|| Error::invalid("input is required"))?;
+            aggregate(family_name, column_qualifier, timestamp, Some(input))
+        }
+        Kind::MergeToCell(MergeToCell { family_name, column_qualifier, timestamp, input }) => {
+            aggregate(family_name, column_qualifier, timestamp, int64(input)?)
+        }
+        Kind::DeleteFromColumn(delete) => Ok(model::Mutation::DeleteColumn {
+            family: delete.family_name,
+            qualifier: delete.column_qualifier,
+            range: time_range(delete.time_range.unwrap_or_default()),
+        }),
+        Kind::DeleteFromFamily(delete) => {
+            Ok(model::Mutation::DeleteFamily { family: delete.family_name })
+        }
+        Kind::DeleteFromRow(_) => Ok(model::Mutation::DeleteRow),
+    }
+}
+
+fn kind(value: Option<Value>) -> Option<ValueKind> {
+    value?.kind
+}
+
+/// `None` is NULL.
+fn int64(input: Option<Value>) -> Result<Option<i64>> {
+    let number = match kind(input) {
+        None => return Ok(None),
+        Some(ValueKind::IntValue(number)) => Some(number),
+        Some(ValueKind::RawValue(bytes) | ValueKind::BytesValue(bytes)) => {
+            bytes[..].try_into().ok().map(i64::from_be_bytes)
+        }
+        Some(_) => None,
+    };
+    number
+        .map(Some)
+        .ok_or_else(|| Error::invalid("input must be an int_value or 8 big-endian bytes"))
+}
+
+pub(super) fn time_range(range: TimestampRange) -> TimeRange {
+    let end = range.end_timestamp_micros;
+    TimeRange { start: range.start_timestamp_micros, end: (end != 0).then_some(end) }
+}
+
+pub fn parse_rules(rules: Vec<ReadModifyWriteRule>) -> Result<Vec<ModifyRule>> {
+    let parse = |(index, rule): (usize, ReadModifyWriteRule)| {
+        let modification = match rule.rule {
+            Some(Rule::AppendValue(suffix)) => Modification::Append(suffix),
+            Some(Rule::IncrementAmount(amount)) => Modification::Increment(amount),
+            None => return Err(Error::invalid(format!("rules[{index}] is of no known kind"))),
+        };
+        Ok(ModifyRule { family: rule.family_name, qualifier: rule.column_qualifier, modification })
+    };
+    rules.into_iter().enumerate().map(parse).collect()
+}
+
+/// `cells` are in row order, one to a column.
+pub fn encode_row(key: Bytes, cells: &[OwnedCell]) -> Row {
+    let column = |cell: &OwnedCell| Column {
+        qualifier: cell.qualifier.clone(),
+        cells: vec![Cell {
+            timestamp_micros: cell.timestamp,
+            value: cell.value.clone(),
+            labels: vec![],
+        }],
+    };
+    let families = cells.chunk_by(|a, b| a.family == b.family).map(|cells| Family {
+        name: cells[0].family.clone(),
+        columns: cells.iter().map(column).collect(),
+    });
+    Row { key, families: families.collect() }
+}

@@ -1,0 +1,223 @@
+//! A tablet on this server, and the jobs that rewrite it: run, publish, install.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ostraca_manifest::{Run, ServerEdit, TabletEdit, TabletMeta};
+use ostraca_model::{Error, FileId, Result, Role, Table, TableId};
+use ostraca_tablet::policy::{self, MOST_RUNS};
+use ostraca_tablet::{FileNumbers, Tablet};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use crate::session::Session;
+
+/// A job that builds full-size files takes this many permits; a smaller one takes fewer.
+pub const JOB_SHARES: usize = 16;
+
+/// The write rate with one run too many. Each further run halves it.
+const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
+const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
+
+pub struct HostedTablet {
+    pub tablet: Tablet,
+    table: TableId,
+    /// Only a live table is compacted. Rewriting a snapshot would copy the data that it shares.
+    pub is_live: AtomicBool,
+    flushing: tokio::sync::Mutex<()>,
+    /// Makes the master's answers be installed in the order in which it gave them.
+    publishing: tokio::sync::Mutex<()>,
+    /// Shared by compactions of different runs, and taken alone by one that was asked for.
+    compacting: tokio::sync::RwLock<()>,
+    /// A file from the newest input of each running compaction.
+    busy_files: Mutex<Vec<FileId>>,
+    paced_until: Mutex<Instant>,
+    /// Set while the maintenance loop has a job waiting for its turn.
+    pub flush_is_queued: AtomicBool,
+    pub compaction_is_queued: AtomicBool,
+}
+
+impl HostedTablet {
+    pub fn new(tablet: Tablet, table: TableId) -> Arc<Self> {
+        Arc::new(Self {
+            tablet,
+            table,
+            is_live: AtomicBool::new(false),
+            flushing: Default::default(),
+            publishing: Default::default(),
+            compacting: Default::default(),
+            busy_files: Mutex::default(),
+            paced_until: Mutex::new(Instant::now()),
+            flush_is_queued: AtomicBool::new(false),
+            compaction_is_queued: AtomicBool::new(false),
+        })
+    }
+
+    /// Takes on the table's schema and role.
+    pub fn follow(&self, table: &Table, schema: Arc<ostraca_model::Schema>) {
+        self.tablet.set_schema(schema);
+        self.is_live.store(table.is_live(), Relaxed);
+        match &table.role {
+            Role::Live => self.tablet.accept_writes(),
+            Role::Deleted { .. } => self.tablet.refuse_writes(table.name.not_found()),
+            Role::Snapshot(snapshot) => {
+                self.tablet
+                    .refuse_writes(Error::precondition(format!("{} is read-only", snapshot.name)));
+            }
+        }
+    }
+
+    /// Slows writers smoothly while compaction is behind.
+    pub async fn pace(&self, bytes: usize) {
+        let Some(excess) = self.tablet.meta().runs.len().checked_sub(MOST_RUNS + 1) else { return };
+        let rate =
+            (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND);
+        let turn = {
+            let mut paced_until = self.paced_until.lock();
+            let turn = Instant::now().max(*paced_until);
+            // Capped, because a writer that gives up waiting does not hand its time back.
+            let next = turn + Duration::from_secs_f64(bytes as f64 / rate as f64);
+            *paced_until = next.min(Instant::now() + Duration::from_secs(10));
+            turn
+        };
+        if turn > Instant::now() {
+            tokio::time::sleep_until(turn).await;
+        }
+    }
+
+    /// Resolves when everything written before the call is in published files.
+    pub fn flush(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (this, session) = (self.clone(), session.clone());
+        session.shared.runtime.clone().spawn_background(async move {
+            let _one_at_a_time = this.flushing.lock().await;
+            let room = take_room(&session, &session.flush_room, this.tablet.backlog().bytes).await;
+            let mut numbers = TakenNumbers::from(&*session);
+            let written = this.tablet.flush(&mut numbers).await;
+            drop(room);
+            this.conclude(written, numbers).await
+        })
+    }
+
+    /// The runs that the policies want compacted, among those newer than any that are busy.
+    pub fn plan(&self, meta: &TabletMeta, now_micros: i64) -> Range<usize> {
+        let busy = self.busy_files.lock();
+        if busy.is_empty() && policy::wants_major(meta, &self.tablet.schema(), now_micros) {
+            return 0..meta.runs.len();
+        }
+        let free =
+            meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
+        policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), meta.runs.len())
+            .unwrap_or_default()
+    }
+
+    /// Runs what [`Self::plan`] wants once there is room, beside any other compaction.
+    pub async fn compact_as_planned(&self, session: &Session) -> Result<()> {
+        let _shared = self.compacting.read().await;
+        let mut claim = None;
+        let choose = |meta: &TabletMeta| {
+            let runs = self.plan(meta, session.shared.runtime.now_micros());
+            claim = meta.runs[runs.clone()].iter().flat_map(Run::files).next().map(|file| file.id);
+            self.busy_files.lock().extend(claim);
+            self.compaction_is_queued.store(false, Relaxed);
+            runs
+        };
+        let result = self.compact(session, choose).await;
+        self.busy_files.lock().retain(|file| Some(*file) != claim);
+        result
+    }
+
+    /// Flushes, then compacts until nothing is left to do: the tablet whole, if `major`.
+    pub async fn compact_now(self: Arc<Self>, session: Arc<Session>, major: bool) -> Result<()> {
+        self.flush(&session).await?;
+        let _alone = self.compacting.write().await;
+        if major {
+            // The master turns down a result whose inputs, or schema, changed in the meantime.
+            let before: Vec<FileId> = self.tablet.meta().files().map(|file| file.id).collect();
+            while self.tablet.meta().files().any(|file| before.contains(&file.id)) {
+                self.compact(&session, |meta| 0..meta.runs.len()).await?;
+            }
+        }
+        let plan = |meta: &TabletMeta| self.plan(meta, session.shared.runtime.now_micros());
+        for _ in 0..self.tablet.meta().runs.len() {
+            if !plan(&self.tablet.meta()).is_empty() {
+                self.compact(&session, plan).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn compact(
+        &self,
+        session: &Session,
+        choose: impl FnOnce(&TabletMeta) -> Range<usize>,
+    ) -> Result<()> {
+        let bytes: u64 = self.tablet.meta().runs.iter().map(Run::bytes).sum();
+        let room = take_room(session, &session.compaction_room, bytes as usize).await;
+        let mut numbers = TakenNumbers::from(session);
+        let written = self.tablet.compact(choose, &mut numbers).await;
+        drop(room);
+        self.conclude(written, numbers).await
+    }
+
+    async fn conclude(
+        &self,
+        written: Result<Option<TabletEdit>>,
+        numbers: TakenNumbers<'_>,
+    ) -> Result<()> {
+        let TakenNumbers { session, taken } = numbers;
+        match written {
+            Ok(Some(edit)) => self.publish(session, edit).await,
+            Ok(None) => Ok(()),
+            Err(error) => session.commit(ServerEdit::AbandonFiles(taken)).await.and(Err(error)),
+        }
+    }
+
+    pub async fn publish(&self, session: &Session, edit: TabletEdit) -> Result<()> {
+        // Open from now on, so that they count as in use between the commit and the install.
+        let new_files = edit.new_run().into_iter().flat_map(Run::files);
+        let _in_use: Vec<_> = new_files.map(|file| session.shared.files.open(file)).collect();
+        let _in_order = self.publishing.lock().await;
+        let meta = self.tablet.meta();
+        let edit =
+            ServerEdit::Tablet { table: self.table, tablet: meta.id, epoch: meta.epoch, edit };
+        let gone = || Error::not_found(format!("tablet {} is no longer served here", meta.id));
+        self.tablet.install(session.commit(edit).await?.tablet.ok_or_else(gone)?);
+        session.needs_maintenance.notify_one();
+        Ok(())
+    }
+}
+
+async fn take_room<'a>(
+    session: &Session,
+    room: &'a Semaphore,
+    input_bytes: usize,
+) -> SemaphorePermit<'a> {
+    let shares =
+        (input_bytes * JOB_SHARES).div_ceil(session.memory.file_bytes).clamp(1, JOB_SHARES);
+    room.acquire_many(shares as u32).await.expect("the semaphore is never closed")
+}
+
+/// Remembers what a job was given, so that its files can be deleted if it fails.
+struct TakenNumbers<'a> {
+    session: &'a Session,
+    taken: Vec<u64>,
+}
+
+impl<'a> From<&'a Session> for TakenNumbers<'a> {
+    fn from(session: &'a Session) -> Self {
+        Self { session, taken: Vec::new() }
+    }
+}
+
+impl FileNumbers for TakenNumbers<'_> {
+    async fn next(&mut self) -> Result<FileId> {
+        self.session.next_file().await.inspect(|file| self.taken.push(file.number))
+    }
+}
