@@ -103,7 +103,9 @@ impl Gateway {
             _ => None,
         };
         let mut samples = table.sample_keys(&parse_row_range("row_range", range)?);
-        if let (Some(end), Some(last)) = (closed_end, samples.pop()) {
+        if let Some(end) = closed_end
+            && let Some(last) = samples.pop()
+        {
             samples.retain(|(key, _)| *key != end);
             samples.push((end, last.1));
         }
