@@ -27,15 +27,21 @@ const STREAM_WINDOW_BYTES: u32 = 512 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct NodeSettings {
+    /// Where the commit log goes, if not in the main store.
+    pub log_store: Option<Store>,
     pub memory_bytes: usize,
     pub undelete_window: Duration,
 }
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self { memory_bytes: 2 << 30, undelete_window: Duration::from_secs(24 * 60 * 60) }
+        Self {
+            log_store: None,
+            memory_bytes: 2 << 30,
+            undelete_window: Duration::from_secs(24 * 60 * 60),
+        }
     }
 }
 
@@ -55,9 +61,9 @@ impl Node {
         runtime: Runtime,
     ) -> Result<Self> {
         let Listener { address, connections } = listener;
-        let memory = MemoryPlan::new(settings.memory_bytes);
-        store.probe(&runtime).await?;
-        let master_settings = MasterSettings { undelete_window: settings.undelete_window };
+        let NodeSettings { log_store, memory_bytes, undelete_window } = settings;
+        let memory = MemoryPlan::new(memory_bytes);
+        let master_settings = MasterSettings { log_store: log_store.clone(), undelete_window };
         let master =
             Master::start(address.clone(), store.clone(), master_settings, runtime.clone()).await?;
         let master_client =
@@ -89,7 +95,7 @@ impl Node {
             });
         let serving = tokio::spawn(serving);
 
-        tablets.join(address, master_client, store, memory, runtime).await?;
+        tablets.join(address, master_client, store, log_store, memory, runtime).await?;
         Ok(Self { master, tablets, stop_serving, serving })
     }
 

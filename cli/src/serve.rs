@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use ostraca::{Node, NodeSettings};
 use ostraca_runtime::Runtime;
-use ostraca_store::Store;
+use ostraca_store::{OpenOptions, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use tokio::runtime::Builder;
@@ -17,15 +17,33 @@ use tracing_subscriber::EnvFilter;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 const DEFAULT_STORE: &str = "./ostraca-data";
+const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 
 /// A flag wins over its variable, and a variable over the file.
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Flags {
-    /// Where the data lives: a directory or memory:// [default: ./ostraca-data]
+    /// Where the data lives: a directory, memory://, or s3://, gs:// or az:// and then
+    /// BUCKET/PREFIX [default: ./ostraca-data]
     #[arg(long, env = "OSTRACA_STORE", value_name = "URL|DIR")]
     store: Option<String>,
+
+    /// A second store, with quicker writes, for the commit log alone
+    #[arg(long, env = "OSTRACA_LOG_STORE", value_name = "URL|DIR")]
+    log_store: Option<String>,
+
+    /// Let a bucket's client get credentials from this machine's metadata service
+    #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    instance_credentials: Option<bool>,
+
+    /// A local directory in which to cache a remote store. It is safe to lose
+    #[arg(long, env = "OSTRACA_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+
+    /// The most that the cache directory holds [default: 8GiB]
+    #[arg(long, env = "OSTRACA_CACHE_SIZE", value_name = "SIZE")]
+    cache_size: Option<ByteSize>,
 
     /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:8086]
     #[arg(long, env = "OSTRACA_LISTEN", value_name = "HOST:PORT")]
@@ -56,6 +74,10 @@ impl Flags {
         let file = read().with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self {
             store: self.store.or(file.store),
+            log_store: self.log_store.or(file.log_store),
+            instance_credentials: self.instance_credentials.or(file.instance_credentials),
+            cache_dir: self.cache_dir.or(file.cache_dir),
+            cache_size: self.cache_size.or(file.cache_size),
             listen: self.listen.or(file.listen),
             memory: self.memory.or(file.memory),
             undelete_window: self.undelete_window.or(file.undelete_window),
@@ -78,6 +100,29 @@ impl Flags {
                 humantime::parse_duration(window).context("--undelete-window")?;
         }
         Ok(settings)
+    }
+
+    /// The main store, and the log's if it has one of its own.
+    fn open_stores(&self, runtime: &Runtime) -> Result<(Store, Option<Store>)> {
+        let options = OpenOptions { instance_credentials: self.instance_credentials == Some(true) };
+        let location = self.store.as_deref().unwrap_or(DEFAULT_STORE);
+        ensure!(self.log_store.as_deref() != Some(location), "--log-store is the same as --store");
+        ensure!(
+            self.log_store.as_deref() != Some("memory://"),
+            "a log in memory:// would lose acknowledged writes"
+        );
+        ensure!(
+            self.cache_dir.is_some() || self.cache_size.is_none(),
+            "--cache-size needs --cache-dir"
+        );
+        let mut store = Store::open(location, options, runtime)?;
+        if let Some(folder) = &self.cache_dir {
+            let size = self.cache_size.unwrap_or(DEFAULT_CACHE_SIZE);
+            store = store.with_disk_cache(folder, size.as_u64(), runtime)?;
+        }
+        let log_store =
+            self.log_store.as_ref().map(|location| Store::open(location, options, runtime));
+        Ok((store, log_store.transpose()?))
     }
 
     fn address(&self) -> Result<&str> {
@@ -129,7 +174,8 @@ async fn serve(flags: &Flags, runtime: Runtime) -> Result<()> {
         .await
         .with_context(|| format!("cannot listen on {address}"))?;
     let address = listener.address.clone();
-    let store = Store::open(flags.store.as_deref().unwrap_or(DEFAULT_STORE), &runtime)?;
+    let (store, log_store) = flags.open_stores(&runtime)?;
+    let settings = NodeSettings { log_store, ..settings };
     let location = store.location().to_owned();
     let mut node = Node::start(listener, store, settings, runtime).await?;
 

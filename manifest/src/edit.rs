@@ -20,6 +20,7 @@ pub enum ServerEdit {
     TrimLog {
         floor: Slot,
     },
+    Drained,
     Tablet {
         table: TableId,
         tablet: TabletId,
@@ -62,6 +63,7 @@ impl Manifest {
             ServerEdit::AbandonFiles(numbers) => {
                 server.unpublished_files.retain(|number| !numbers.contains(number));
             }
+            ServerEdit::Drained => server.drained = true,
             ServerEdit::TrimLog { floor } => {
                 let slots = server.log_floor..floor;
                 if !slots.is_empty() {

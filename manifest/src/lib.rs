@@ -14,5 +14,5 @@ pub use edit::{Committed, ServerEdit, TabletEdit};
 pub use garbage::{Garbage, Objects};
 pub use pages::PageId;
 pub use publisher::{Publisher, read};
-pub use state::{Assignment, Header, Manifest, Server, TableEntry};
+pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};
 pub use tablet::{Lane, RangeDrop, Run, TabletMeta};

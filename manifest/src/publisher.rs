@@ -56,6 +56,12 @@ impl Publisher {
     /// Commits a new master epoch, which bars every earlier master. An empty store gets its root.
     pub async fn take_over(store: Store, runtime: Runtime) -> Result<Self> {
         let marker = store.read(MARKER_NAME).await?;
+        if marker.as_ref().is_some_and(|marker| !marker.content.starts_with(&MARKER.magic)) {
+            let location = store.location();
+            return Err(Error::precondition(format!(
+                "{location} holds something else: its object {MARKER_NAME} does not mark a store"
+            )));
+        }
         let root = store.read(ROOT_NAME).await?;
         let (manifest, mut layout) = match &root {
             Some(root) => load(&store, &root.content).await?,
@@ -69,6 +75,9 @@ impl Publisher {
         layout.next_page = PageId { master_epoch: layout.next_page.master_epoch + 1, number: 0 };
         let mut committer = Committer { store, runtime, current: Arc::new(manifest), layout, root };
         let mut first = committer.draft();
+        if committer.root.is_none() {
+            first.header.cluster = committer.runtime.random();
+        }
         strays.into_iter().for_each(|page| first.discard(Objects::Page(page)));
         committer.publish(first).await?;
         if marker.is_none() {

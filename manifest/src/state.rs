@@ -20,6 +20,8 @@ pub struct Manifest {
 /// The part that is stored in the root itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
+    /// Chosen at random when the store is first used.
+    pub cluster: u64,
     pub version: u64,
     /// When this version was made, by the master's clock.
     pub time_micros: i64,
@@ -34,6 +36,10 @@ pub struct Header {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub address: String,
+    /// Where its log is, if not beside the manifest.
+    pub log_store: Option<LogStore>,
+    /// It has flushed everything and takes no more writes, so its log is not needed.
+    pub drained: bool,
     /// Everything below this slot has been flushed.
     pub log_floor: Slot,
     /// File numbers below this have been handed to it.
@@ -43,6 +49,13 @@ pub struct Server {
     /// It can commit nothing more, and so its floor is frozen.
     pub revoked: bool,
     pub seal: Option<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogStore {
+    /// From the store's mark, which stays the same if the store is moved or named another way.
+    pub id: u64,
+    pub location: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

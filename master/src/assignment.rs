@@ -16,6 +16,9 @@ impl Master {
     /// The order matters. Revoking freezes each log's floor; the seal then ends the log; and
     /// recording the seal lets slots be deleted without making a false gap.
     pub(crate) async fn fence_all_servers(&self) -> Result<()> {
+        for server in self.manifest.current().header.servers.values() {
+            crate::log_store::check_reachable(server, self.log_store.as_ref())?;
+        }
         let revoke = |manifest: &mut Manifest| {
             for server in manifest.header.servers.values_mut() {
                 server.revoked = true;
@@ -26,7 +29,7 @@ impl Master {
         let servers = self.manifest.commit(revoke).await?;
         let unsealed = servers.into_iter().filter(|(_, server)| server.seal.is_none());
         try_join_all(unsealed.map(|(log, server)| async move {
-            let seal = ostraca_wal::seal(&self.store, log, server.log_floor).await?;
+            let seal = ostraca_wal::seal(self.logs(), log, server.log_floor).await?;
             let record = move |manifest: &mut Manifest| {
                 manifest.header.servers.entry(log).and_modify(|server| server.seal = Some(seal));
                 Ok(())
@@ -39,10 +42,11 @@ impl Master {
 
     /// Registers an incarnation before it logs anything, so that its log can be found.
     pub(crate) async fn register(&self, address: String) -> Result<Incarnation> {
+        let server = Server { address, log_store: self.log_store.clone(), ..Server::default() };
         let register = |manifest: &mut Manifest| {
             let header = &mut manifest.header;
             header.last_incarnation = header.last_incarnation.next();
-            header.servers.insert(header.last_incarnation, Server { address, ..Server::default() });
+            header.servers.insert(header.last_incarnation, server);
             Ok(header.last_incarnation)
         };
         self.manifest.commit(register).await

@@ -51,9 +51,14 @@ impl Master {
         }
         let files_in_use = (due_count - doomed.len()) as u64;
 
-        let names: Vec<String> = doomed.iter().flat_map(names).collect();
-        for names in names.chunks(DELETES_PER_REQUEST) {
-            self.store.delete(names).await?;
+        let mut deleted_objects = 0;
+        for (store, are_logs) in [(&self.store, false), (self.logs(), true)] {
+            let held =
+                doomed.iter().filter(|objects| matches!(objects, Objects::Log { .. }) == are_logs);
+            for names in held.flat_map(names).collect::<Vec<_>>().chunks(DELETES_PER_REQUEST) {
+                store.delete(names).await?;
+                deleted_objects += names.len() as u64;
+            }
         }
         let deleted: HashSet<Objects> = doomed.into_iter().collect();
         let forget = move |manifest: &mut Manifest| {
@@ -61,7 +66,7 @@ impl Master {
             Ok(())
         };
         self.manifest.commit(forget).await?;
-        Ok(Collected { deleted_objects: names.len() as u64, files_in_use })
+        Ok(Collected { deleted_objects, files_in_use })
     }
 
     async fn files_in_use(&self, manifest: &Manifest) -> Result<HashSet<Objects>> {

@@ -4,6 +4,7 @@
 mod assignment;
 mod catalog;
 mod garbage;
+mod log_store;
 mod queries;
 mod service;
 
@@ -11,15 +12,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ostraca_manifest::Publisher;
+use ostraca_manifest::{LogStore, Publisher};
 use ostraca_model::{Error, Result};
 use ostraca_proto::connect;
 use ostraca_proto::control::TabletServerClient;
 use ostraca_runtime::Runtime;
 use ostraca_store::Store;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct MasterSettings {
+    /// Where commit logs go, if not in the main store.
+    pub log_store: Option<Store>,
     /// How long a deleted table can be brought back.
     pub undelete_window: Duration,
 }
@@ -33,6 +36,7 @@ pub struct Parts {
     address: String,
     settings: MasterSettings,
     store: Store,
+    log_store: Option<LogStore>,
     runtime: Runtime,
     manifest: Publisher,
     /// Held from a change to the catalog until the servers have it, so that they get changes
@@ -58,10 +62,16 @@ impl Master {
         settings: MasterSettings,
         runtime: Runtime,
     ) -> Result<Self> {
+        store.probe(&runtime).await?;
+        let manifest = Publisher::take_over(store.clone(), runtime.clone()).await?;
+        let cluster = manifest.current().header.cluster;
+        let claim =
+            settings.log_store.as_ref().map(|logs| log_store::claim(logs, cluster, &runtime));
         let master = Self(Arc::new(Parts {
             address,
+            log_store: futures::future::OptionFuture::from(claim).await.transpose()?,
             settings,
-            manifest: Publisher::take_over(store.clone(), runtime.clone()).await?,
+            manifest,
             store,
             runtime,
             assigning: Default::default(),
@@ -76,6 +86,10 @@ impl Master {
     /// Resolves if another master takes over.
     pub async fn fenced(&self) -> Error {
         self.manifest.fenced().await
+    }
+
+    fn logs(&self) -> &Store {
+        self.settings.log_store.as_ref().unwrap_or(&self.store)
     }
 
     fn server_at(&self, address: &str) -> TabletServerClient {

@@ -106,7 +106,7 @@ impl Files {
         let mut open = self.open.lock();
         open.get(&info.id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let file = Arc::new(File {
-                name: info.id.to_string(),
+                name: info.id.to_string().into(),
                 info: info.clone(),
                 files: self.clone(),
                 resident: OnceCell::new(),
@@ -118,9 +118,9 @@ impl Files {
 
     /// Stores a new file, and keeps its tail so that the first read need not fetch it.
     pub async fn create(&self, info: &FileInfo, content: Bytes) -> Result<()> {
-        let name = info.id.to_string();
+        let name: Arc<str> = info.id.to_string().into();
         let tail = Tail::decode(&name, &content[(info.bytes - info.tail_bytes) as usize..])?;
-        self.store.create_unique(&name, content).await?;
+        self.store.create_large(&name, content).await?;
         self.tails.insert(info.id, Arc::new(tail));
         Ok(())
     }
@@ -133,7 +133,7 @@ impl Files {
 
 pub struct File {
     pub info: FileInfo,
-    name: String,
+    name: Arc<str>,
     pub(crate) files: Arc<Files>,
     resident: OnceCell<(Bytes, Charge)>,
 }
@@ -206,10 +206,7 @@ impl File {
             Some(whole) if range.end <= whole.len() as u64 => {
                 Ok(Bytes::copy_from_slice(&whole[range.start as usize..range.end as usize]))
             }
-            _ => {
-                let found = self.files.store.read_range(&self.name, range).await?;
-                found.ok_or_else(|| Error::missing(&self.name))
-            }
+            _ => self.files.store.read_part(&self.name, self.info.bytes, range).await,
         }
     }
 

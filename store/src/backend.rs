@@ -6,7 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use object_store::Error::{AlreadyExists, NotFound, Precondition};
+use object_store::Error::{
+    AlreadyExists, NotFound, PermissionDenied, Precondition, Unauthenticated,
+};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
@@ -31,6 +33,24 @@ pub trait Backend: Send + Sync {
     async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+}
+
+/// The usual mistakes in plain words, and anything else as the store put it, with its root cause.
+pub fn explain(fault: &Fault) -> String {
+    match fault.downcast_ref() {
+        // A missing object is an answer rather than a fault, so this came from a put.
+        Some(NotFound { .. }) => "the bucket does not exist".to_owned(),
+        Some(PermissionDenied { .. } | Unauthenticated { .. }) => {
+            "access was denied; check the credentials, which must allow put, get, delete and list"
+                .to_owned()
+        }
+        _ => {
+            let text = fault.to_string();
+            let cause = std::iter::successors(fault.source(), |error| error.source()).last();
+            let cause = cause.map(ToString::to_string).filter(|cause| !text.contains(cause));
+            cause.map_or(text.clone(), |cause| format!("{text}: {cause}"))
+        }
+    }
 }
 
 fn unless_absent<T>(result: object_store::Result<T>) -> Result<Option<T>, Fault> {

@@ -4,7 +4,9 @@
 //! [`Store::swap`] replaces one. A put is won, lost or, after an error, unknown.
 
 mod backend;
+mod bucket;
 mod directory;
+mod disk_cache;
 mod open;
 mod probe;
 mod test_store;
@@ -19,15 +21,21 @@ use object_store::{ObjectStore, UpdateVersion};
 use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_runtime::Backoff;
 
-use backend::{Backend, Fault};
+use backend::{Backend, Fault, explain};
+pub use open::OpenOptions;
 pub use test_store::{PutFault, Request, RequestKind, TestStore};
 
 /// Tries for each request before the caller hears of a failure.
-const ATTEMPTS: usize = 4;
+const ATTEMPTS: usize = 6;
+/// A full log batch fits. A larger put might never finish within the short deadline.
+const URGENT_PUT_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
+    /// For small puts. In a bucket it has its own connections and a short deadline.
+    urgent: Arc<dyn Backend>,
+    disk_cache: Option<Arc<disk_cache::DiskCache>>,
     location: Arc<str>,
     traffic: Arc<Traffic>,
 }
@@ -60,11 +68,12 @@ pub enum Outcome {
 
 impl Store {
     pub fn on(objects: Arc<dyn ObjectStore>) -> Self {
-        Self::new(objects.to_string(), objects)
+        Self::new(&objects.to_string(), objects)
     }
 
-    fn new(location: String, backend: impl Backend + 'static) -> Self {
-        Self { backend: Arc::new(backend), location: location.into(), traffic: Arc::default() }
+    fn new(location: &str, backend: impl Backend + 'static) -> Self {
+        let (backend, location, traffic) = (Arc::new(backend), location.into(), Arc::default());
+        Self { urgent: backend.clone(), backend, disk_cache: None, location, traffic }
     }
 
     pub fn location(&self) -> &str {
@@ -97,10 +106,11 @@ impl Store {
         expected: Option<&Version>,
         content: Bytes,
     ) -> Result<Option<Version>> {
+        let backend = if content.len() <= URGENT_PUT_BYTES { &self.urgent } else { &self.backend };
         let attempt = || async {
             self.traffic.puts.fetch_add(1, Relaxed);
             self.traffic.put_bytes.fetch_add(content.len() as u64, Relaxed);
-            if let Some(tag) = self.backend.put(name, expected, content.clone()).await? {
+            if let Some(tag) = backend.put(name, expected, content.clone()).await? {
                 return Ok(Some(Version { content: content.clone(), tag }));
             }
             // The rival may be an earlier copy of this very request.
@@ -168,7 +178,10 @@ impl Store {
             backoff.pause().await;
         }
         attempt().await.map_err(|fault| {
-            Error::new(kind, format!("cannot {verb} {name} in {}: {fault}", self.location))
+            Error::new(
+                kind,
+                format!("cannot {verb} {name} in {}: {}", self.location, explain(&fault)),
+            )
         })
     }
 }

@@ -9,23 +9,38 @@ use ostraca_model::{Error, Result};
 use ostraca_runtime::Runtime;
 
 use crate::Store;
+use crate::backend::Fault;
+use crate::bucket::{BULK_DEADLINE, Bucket, URGENT_DEADLINE};
 use crate::directory::Directory;
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OpenOptions {
+    /// Lets a bucket's client ask the machine's metadata service for credentials.
+    pub instance_credentials: bool,
+}
+
 impl Store {
-    /// Opens a directory or `memory://`.
-    pub fn open(location: &str, runtime: &Runtime) -> Result<Self> {
-        let refuse = |why: &dyn std::fmt::Display| {
-            Error::precondition(format!("cannot open the store {location}: {why}"))
-        };
-        match location.split_once("://").unwrap_or(("file", location)) {
-            ("memory", "") => {
-                let objects: Arc<dyn ObjectStore> = Arc::new(InMemory::new());
-                Ok(Self::new(location.to_owned(), objects))
+    /// Opens a directory, `memory://`, or `s3://`, `gs://` or `az://` and then `BUCKET/PREFIX`.
+    pub fn open(location: &str, options: OpenOptions, runtime: &Runtime) -> Result<Self> {
+        let open = || -> Result<Self, Fault> {
+            match location.split_once("://").unwrap_or(("file", location)) {
+                ("memory", "") => {
+                    Ok(Self::new(location, Arc::new(InMemory::new()) as Arc<dyn ObjectStore>))
+                }
+                ("file", path) => {
+                    Ok(Self::new(location, Directory::open(Path::new(path), runtime.clone())?))
+                }
+                (scheme @ ("s3" | "gs" | "az"), path) => {
+                    let bucket =
+                        Bucket { scheme, path, instance_credentials: options.instance_credentials };
+                    let urgent = Arc::new(bucket.client(URGENT_DEADLINE)?);
+                    Ok(Self { urgent, ..Self::new(location, bucket.client(BULK_DEADLINE)?) })
+                }
+                _ => Err("it is not a directory, memory://, s3://, gs:// or az://".into()),
             }
-            ("file", path) => Directory::open(Path::new(path), runtime.clone())
-                .map(|directory| Self::new(location.to_owned(), directory))
-                .map_err(|fault| refuse(&fault)),
-            _ => Err(refuse(&"it is not a directory or memory://")),
-        }
+        };
+        open().map_err(|fault| {
+            Error::precondition(format!("cannot open the store {location}: {fault}"))
+        })
     }
 }

@@ -39,12 +39,15 @@ async fn check_contract(store: Store) {
 async fn a_directory_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
     let location = folder.path().join("new/my data é");
-    check_contract(Store::open(location.to_str().unwrap(), &runtime()).unwrap()).await;
+    check_contract(
+        Store::open(location.to_str().unwrap(), Default::default(), &runtime()).unwrap(),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn memory_keeps_the_contract() {
-    check_contract(Store::open("memory://", &runtime()).unwrap()).await;
+    check_contract(Store::open("memory://", Default::default(), &runtime()).unwrap()).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -58,7 +61,7 @@ async fn the_contract_holds_when_replies_are_lost() {
 #[tokio::test]
 async fn a_directory_serves_one_process_at_a_time() {
     let folder = tempfile::tempdir().unwrap();
-    let open = || Store::open(folder.path().to_str().unwrap(), &runtime());
+    let open = || Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime());
     let first = open().unwrap();
     assert!(open().err().unwrap().to_string().contains("another server is using it"));
     drop(first);

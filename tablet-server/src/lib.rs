@@ -48,11 +48,13 @@ impl TabletServer {
         address: String,
         mut master: MasterClient,
         store: Store,
+        log_store: Option<Store>,
         memory: MemoryPlan,
         runtime: Runtime,
     ) -> Result<()> {
         let incarnation = master.join(address).await.map_err(from_status)?.into_inner();
-        let session = Session::start(incarnation, master.clone(), store, memory, runtime);
+        let session =
+            Session::start(incarnation, master.clone(), store, log_store, memory, runtime);
         assert!(self.session.set(session.clone()).is_ok(), "a server joins once");
         tokio::spawn(session.maintain());
         master.request_tablets(incarnation).await.map_err(from_status)?;

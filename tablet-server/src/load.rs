@@ -74,7 +74,8 @@ impl Session {
             return Ok(());
         }
         let wanted = |stream| heirs.contains_key(&stream);
-        let mut batches = pin!(ostraca_wal::replay(&self.store, log, slots, &wanted));
+        let store = self.log_store.as_ref().unwrap_or(&self.store);
+        let mut batches = pin!(ostraca_wal::replay(store, log, slots, &wanted));
         while let Some(batch) = batches.try_next().await? {
             for (stream, record) in batch.records {
                 let replayed = heirs[&stream].tablet.replay(&record);

@@ -1,10 +1,12 @@
 //! The calls that the master makes to a tablet server.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ostraca_proto::control::{CommandById, FileIds, Opaque, ServerStatus, tablet_server_server};
 use ostraca_proto::{Reply, reply, to_status};
 use ostraca_runtime::uninterrupted;
+use ostraca_store::Traffic;
 use tonic::{Request, Status};
 
 use crate::TabletServer;
@@ -29,15 +31,18 @@ impl tablet_server_server::TabletServer for TabletServer {
 
     async fn get_status(&self, _: Request<()>) -> Reply<ServerStatus> {
         let session = self.session.wait().await;
-        let traffic = session.store.traffic();
+        let total = |counter: fn(&Traffic) -> &AtomicU64| {
+            let stores = [&session.store].into_iter().chain(&session.log_store);
+            stores.map(|store| counter(store.traffic()).load(Relaxed)).sum()
+        };
         reply(Ok(ServerStatus {
             memtable_bytes: session.shared.memtables.used_bytes() as u64,
             log_commits: session.shared.log.stored_below().0,
-            puts: traffic.puts.load(Relaxed),
-            put_bytes: traffic.put_bytes.load(Relaxed),
-            gets: traffic.gets.load(Relaxed),
-            get_bytes: traffic.get_bytes.load(Relaxed),
-            deletes: traffic.deletes.load(Relaxed),
+            puts: total(|traffic| &traffic.puts),
+            put_bytes: total(|traffic| &traffic.put_bytes),
+            gets: total(|traffic| &traffic.gets),
+            get_bytes: total(|traffic| &traffic.get_bytes),
+            deletes: total(|traffic| &traffic.deletes),
             ..ServerStatus::default()
         }))
     }

@@ -24,6 +24,7 @@ const FILES_PER_RESERVATION: u64 = 64;
 pub struct Session {
     pub incarnation: Incarnation,
     pub store: Store,
+    pub log_store: Option<Store>,
     pub memory: MemoryPlan,
     pub shared: Arc<Shared>,
     pub tables: RwLock<Tables>,
@@ -67,12 +68,13 @@ impl Session {
         incarnation: Incarnation,
         master: MasterClient,
         store: Store,
+        log_store: Option<Store>,
         memory: MemoryPlan,
         runtime: Runtime,
     ) -> Arc<Self> {
         let shared = Shared {
             runtime,
-            log: Log::start(store.clone(), incarnation),
+            log: Log::start(log_store.as_ref().unwrap_or(&store).clone(), incarnation),
             files: Files::new(store.clone(), memory.caches),
             memtables: Budget::new(memory.memtable_bytes),
             row_locks: RowLocks::default(),
@@ -81,6 +83,7 @@ impl Session {
         Arc::new(Self {
             incarnation,
             store,
+            log_store,
             memory,
             shared: Arc::new(shared),
             tables: RwLock::default(),
@@ -164,12 +167,14 @@ impl Session {
     }
 
     pub async fn drain(self: &Arc<Self>) -> Result<()> {
-        let _no_new_tablets = self.hosting.lock().await;
+        // Never released: an assignment would make tablets take writes again.
+        std::mem::forget(self.hosting.lock().await);
         let tablets = self.tablets();
         for hosted in &tablets {
             hosted.tablet.refuse_writes(Error::unavailable("the server is shutting down"));
         }
         futures::future::try_join_all(tablets.iter().map(|hosted| hosted.flush(self))).await?;
-        self.trim_log().await
+        self.trim_log().await?;
+        self.commit(ServerEdit::Drained).await.map(drop)
     }
 }

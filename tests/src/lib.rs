@@ -47,7 +47,7 @@ impl Sim {
             let machine = Machine {
                 runtime: runtime.clone(),
                 store: self.store.clone(),
-                settings: self.settings,
+                settings: self.settings.clone(),
             };
             let output =
                 tokio::time::timeout(Duration::from_secs(30 * 86_400), life(machine)).await;
@@ -70,7 +70,8 @@ impl Machine {
         let runtime = self.runtime.clone();
         let listener = runtime.transport().listen(address).await.unwrap();
         let node =
-            Node::start(listener, self.store.handle(), self.settings, runtime.clone()).await?;
+            Node::start(listener, self.store.handle(), self.settings.clone(), runtime.clone())
+                .await?;
         Ok(Live {
             client: Client::new(&runtime, address, "p", "i"),
             node,

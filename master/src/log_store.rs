@@ -1,0 +1,48 @@
+//! A second store that holds only the commit logs.
+//!
+//! A log that is looked for in the wrong place seems empty, and its writes would be lost without
+//! a word. So the store carries a mark, and the manifest notes which store each log is in.
+
+use ostraca_manifest::{LogStore, Server};
+use ostraca_model::codec::Format;
+use ostraca_model::{Error, Result};
+use ostraca_runtime::Runtime;
+use ostraca_store::Store;
+
+const MARK_NAME: &str = "ostraca";
+/// Holds the cluster's id, then the log store's own.
+const MARK: Format = Format { name: "log store mark", magic: *b"OLST", version: 1 };
+
+/// Marks an unused store as this cluster's, and refuses one that is another's.
+pub async fn claim(store: &Store, cluster: u64, runtime: &Runtime) -> Result<LogStore> {
+    store.probe(runtime).await?;
+    store.swap(MARK_NAME, None, MARK.encode(&(cluster, runtime.random()))).await?;
+    let mark = store.read_existing(MARK_NAME).await?;
+    let location = store.location().to_owned();
+    match mark
+        .starts_with(&MARK.magic)
+        .then(|| MARK.decode::<(u64, u64)>(MARK_NAME, &mark))
+        .transpose()?
+    {
+        Some((owner, id)) if owner == cluster => Ok(LogStore { id, location }),
+        _ => Err(Error::precondition(format!(
+            "{location} is in use, and not as this store's log store"
+        ))),
+    }
+}
+
+/// Fails if the server's log may hold writes and is not in the store that `current` names.
+pub fn check_reachable(server: &Server, current: Option<&LogStore>) -> Result<()> {
+    if server.drained
+        || server.log_store.as_ref().map(|store| store.id) == current.map(|store| store.id)
+    {
+        return Ok(());
+    }
+    let how = server.log_store.as_ref().map_or("without --log-store".to_owned(), |store| {
+        format!("with --log-store {}", store.location)
+    });
+    Err(Error::precondition(format!(
+        "the last server did not stop cleanly, and its log is elsewhere; \
+         start {how} and stop with SIGTERM before you move the log"
+    )))
+}

@@ -1,0 +1,140 @@
+//! Keeps pieces of a remote store's large objects in one local file of bounded size.
+//!
+//! The index and the checksums are in memory, so the file is never trusted: a piece that is
+//! damaged, or cannot be read or written, is only a miss. The cache starts empty.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ostraca_model::codec::checksum;
+use ostraca_model::{Error, Result};
+use ostraca_runtime::Runtime;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+
+use crate::Store;
+
+/// A request for this much takes a bucket no longer than one for a single block.
+const PIECE_BYTES: u64 = 64 << 10;
+
+pub struct DiskCache {
+    file: File,
+    pieces: Cache<(Arc<str>, u64), Arc<Place>>,
+    free_offsets: Arc<Mutex<Vec<u64>>>,
+    runtime: Runtime,
+}
+
+/// A piece's place in the file. It is reused only once evicted and no longer being read.
+struct Place {
+    offset: u64,
+    bytes: usize,
+    checksum: u32,
+    free_offsets: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.free_offsets.lock().push(self.offset);
+    }
+}
+
+impl Store {
+    pub fn with_disk_cache(self, folder: &Path, bytes: u64, runtime: &Runtime) -> Result<Self> {
+        let open = || {
+            fs::create_dir_all(folder)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(folder.join("ostraca.cache"))?;
+            file.try_lock().map_err(|_| io::Error::other("another server is using it"))?;
+            file.set_len(0).map(|()| file)
+        };
+        let file = open().map_err(|error| {
+            Error::precondition(format!(
+                "cannot use the cache directory {}: {error}",
+                folder.display()
+            ))
+        })?;
+        let places = bytes / PIECE_BYTES;
+        let cache = DiskCache {
+            file,
+            // Some places stay free, because a new piece is written before an old one is evicted.
+            pieces: Cache::new((places - places.div_ceil(8)) as usize),
+            free_offsets: Arc::new(Mutex::new(
+                (0..places).rev().map(|place| place * PIECE_BYTES).collect(),
+            )),
+            runtime: runtime.clone(),
+        };
+        Ok(Self { disk_cache: Some(Arc::new(cache)), ..self })
+    }
+
+    /// Like [`Self::create_unique`], for an object that will be read with [`Self::read_part`].
+    pub async fn create_large(&self, name: &Arc<str>, content: Bytes) -> Result<()> {
+        self.create_unique(name, content.clone()).await?;
+        if let Some(cache) = &self.disk_cache {
+            cache.insert(name, 0, content).await;
+        }
+        Ok(())
+    }
+
+    /// Reads part of an object of `size` bytes that must exist, with one request at most.
+    pub async fn read_part(&self, name: &Arc<str>, size: u64, range: Range<u64>) -> Result<Bytes> {
+        let fetch =
+            async |range| self.read_range(name, range).await?.ok_or_else(|| Error::missing(name));
+        let Some(cache) = &self.disk_cache else { return fetch(range).await };
+        let pieces = range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES);
+        let start = pieces.start * PIECE_BYTES;
+        let whole = match cache.get(name, pieces.clone()).await {
+            Some(whole) => whole,
+            None => {
+                let whole = fetch(start..size.min(pieces.end * PIECE_BYTES)).await?;
+                cache.insert(name, pieces.start, whole.clone()).await;
+                whole
+            }
+        };
+        let wanted = whole.get((range.start - start) as usize..(range.end - start) as usize);
+        wanted.map(Bytes::copy_from_slice).ok_or_else(|| Error::damaged(name, "it is too short"))
+    }
+}
+
+impl DiskCache {
+    async fn get(self: &Arc<Self>, name: &Arc<str>, pieces: Range<u64>) -> Option<Bytes> {
+        let places: Vec<_> =
+            pieces.map(|piece| self.pieces.get(&(name.clone(), piece))).collect::<Option<_>>()?;
+        let this = self.clone();
+        let read = move || {
+            let mut whole = vec![0; places.iter().map(|place| place.bytes).sum()];
+            for (place, part) in places.iter().zip(whole.chunks_mut(PIECE_BYTES as usize)) {
+                this.file
+                    .read_exact_at(part, place.offset)
+                    .ok()
+                    .filter(|()| checksum(part) == place.checksum)?;
+            }
+            Some(whole.into())
+        };
+        self.runtime.blocking(read).await
+    }
+
+    async fn insert(self: &Arc<Self>, name: &Arc<str>, first_piece: u64, content: Bytes) {
+        let (this, name) = (self.clone(), name.clone());
+        let write = move || {
+            for (piece, part) in (first_piece..).zip(content.chunks(PIECE_BYTES as usize)) {
+                let offset = this.free_offsets.lock().pop()?;
+                let free_offsets = this.free_offsets.clone();
+                let place =
+                    Place { offset, bytes: part.len(), checksum: checksum(part), free_offsets };
+                this.file.write_all_at(part, offset).ok()?;
+                this.pieces.insert((name.clone(), piece), Arc::new(place));
+            }
+            Some(())
+        };
+        self.runtime.blocking(write).await;
+    }
+}
