@@ -104,7 +104,7 @@ fn log(criterion: &mut Criterion) {
             |bencher| {
                 bencher.iter(|| {
                     let last =
-                        (0..records).map(|_| log.append(1, record.clone()).unwrap().slot).max();
+                        (0..records).map(|_| log.append(1, record.clone()).unwrap().commit).max();
                     threads.block_on(log.wait_until_durable(last.unwrap())).unwrap();
                 });
             },

@@ -196,8 +196,9 @@ impl Gateway {
             return Err(unknown_path(path));
         }
         let name: BackupName = wanted.name.parse()?;
-        let made = snapshot_of(&self.find_backup(&name).await?.table).started_micros;
-        let expires_micros = Some(check_expiry(wanted.expire_time, made, LONGEST_DAYS)?);
+        let current = snapshot_of(&self.find_backup(&name).await?.table).clone();
+        let days = if current.copied_from.is_some() { LONGEST_COPY_DAYS } else { LONGEST_DAYS };
+        let expires_micros = Some(check_expiry(wanted.expire_time, current.started_micros, days)?);
         Ok(to_backup(
             &self
                 .change_one(CatalogChange::SetSnapshotExpiry {

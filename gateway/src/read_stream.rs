@@ -1,12 +1,15 @@
 //! Turns a read into a ReadRows stream. A page is read only when the client has taken the last,
 //! so memory stays bounded, and a cancelled stream stops at once.
 
+use std::task::Poll;
 use std::time::Duration;
 
+use futures::poll;
 use futures::stream::{self, BoxStream, StreamExt};
 use ostraca_model::{Error, Result};
 use ostraca_proto::data::{ChunkEncoder, Encoded, last_scanned_message, stats_message};
 use ostraca_proto::to_status;
+use ostraca_runtime::uninterrupted;
 use ostraca_tablet_server::Read;
 use tokio::time::Instant;
 use tonic::Status;
@@ -41,7 +44,15 @@ impl ReadStream {
             return Ok(stream::iter(first.into_iter().chain(rest).map(Ok)).boxed());
         }
         let rest = stream::try_unfold(this, async |mut this| {
-            Ok(this.next().await.map_err(to_status)?.map(|message| (message, this)))
+            let mut page = Box::pin(async move {
+                Ok(this.next().await.map_err(to_status)?.map(|message| (message, this)))
+            });
+            // The stream is not polled while the client's window is shut. A page must not stop
+            // there, holding memtables and block loads that other readers are waiting for.
+            match poll!(&mut page) {
+                Poll::Ready(page) => page,
+                Poll::Pending => uninterrupted(page).await,
+            }
         });
         Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
     }

@@ -35,7 +35,7 @@ pub struct Lane {
     pub settings: GroupSettings,
     /// A read of one of these finds all of the run's cells and tombstones for it here.
     pub families: Vec<FamilyId>,
-    /// In row order. No row is in two.
+    /// In key order. Only a very large row is in more than one.
     pub files: Vec<FileInfo>,
 }
 

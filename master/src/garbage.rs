@@ -34,7 +34,14 @@ impl Master {
 
     pub(crate) async fn sweep(&self, grace: Duration) -> Result<Collected> {
         let _one_at_a_time = self.sweeping.lock().await;
+        // Deleting comes before any commit, because on a full disk a commit waits for the space.
+        let first = self.delete_garbage(grace).await?;
         self.expire_tables().await?;
+        let second = self.delete_garbage(grace).await?;
+        Ok(Collected { deleted_objects: first.deleted_objects + second.deleted_objects, ..second })
+    }
+
+    async fn delete_garbage(&self, grace: Duration) -> Result<Collected> {
         // The manifest is read first: a file that is garbage in it cannot be opened afterwards.
         let manifest = self.manifest.current();
         let cutoff = self.runtime.now_micros() - grace.as_micros() as i64;
@@ -45,10 +52,11 @@ impl Master {
             .filter(|garbage| grace.is_zero() || garbage.since_micros <= cutoff);
         let mut doomed: Vec<Objects> = due.map(|garbage| garbage.objects.clone()).collect();
         let due_count = doomed.len();
-        if due_count > 0 {
-            let in_use = self.files_in_use(&manifest).await?;
-            doomed.retain(|objects| !in_use.contains(objects));
+        if due_count == 0 {
+            return Ok(Collected::default());
         }
+        let in_use = self.files_in_use(&manifest).await?;
+        doomed.retain(|objects| !in_use.contains(objects));
         let files_in_use = (due_count - doomed.len()) as u64;
 
         let mut deleted_objects = 0;

@@ -41,8 +41,12 @@ id!(
     Incarnation(u64)
 );
 id!(
-    /// A position in a commit log: one group commit.
+    /// One object of a commit log.
     Slot(u64)
+);
+id!(
+    /// One batch of a commit log: the writes that became durable together.
+    Commit(u64)
 );
 
 /// Commit order within a tablet. Only the owner at `epoch` issues one.

@@ -22,7 +22,7 @@ pub use cell::{Cell, OwnedCell, Row, RowSink, ScanStats};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{FamilyStats, FileInfo};
 pub use group::{Compression, Group, GroupSettings};
-pub use ids::{Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId};
+pub use ids::{Commit, Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId};
 pub use key::{Entry, Key, KeyBuf, Kind};
 pub use mutation::{
     Idempotency, Modification, ModifyRule, Mutation, RowMutation, TimeRange, Timestamp,

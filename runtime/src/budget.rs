@@ -61,12 +61,16 @@ impl Charge {
     pub fn bytes(&self) -> usize {
         self.bytes.load(SeqCst)
     }
+
+    pub fn release(&self) {
+        self.budget.used_bytes.fetch_sub(self.bytes.swap(0, SeqCst), SeqCst);
+        self.budget.released.notify_waiters();
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.used_bytes.fetch_sub(self.bytes(), SeqCst);
-        self.budget.released.notify_waiters();
+        self.release();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads a list of files, whose rows ascend and do not overlap, as one sorted sequence.
+//! Reads a list of files, whose keys ascend from one to the next, as one sorted sequence.
 
 use std::sync::Arc;
 
@@ -97,14 +97,11 @@ impl Cursor {
     /// Moves to the first entry at or above `target`.
     pub async fn seek(&mut self, target: Key<'_>, end: Option<&[u8]>) -> Result<()> {
         let number = self.files.partition_point(|file| *file.info.last_row < *target.row);
-        let Some(file) = self.files.get(number) else {
-            self.entries.leave();
-            return Ok(());
-        };
-        if end.is_some_and(|end| *end <= *file.info.first_row) {
+        if !self.starts_below(number, end) {
             self.entries.leave();
             return Ok(());
         }
+        let file = &self.files[number];
         let is_last_row = end.and_then(<[u8]>::split_last) == Some((&0, target.row));
         if self.place.is_none()
             && is_last_row
@@ -164,20 +161,25 @@ impl Cursor {
     /// Returns whether that took a read from the store.
     async fn seek_in(
         &mut self,
-        file: usize,
-        tail: Arc<Tail>,
+        mut file: usize,
+        mut tail: Arc<Tail>,
         target: Key<'_>,
         end: Option<&[u8]>,
     ) -> Result<bool> {
-        let damaged = |fault| self.files[file].damaged(fault);
-        let block = tail.find(target).map_err(damaged)?;
-        if block > 0 && !tail.handle(block - 1).map_err(damaged)?.leads_below(end) {
-            self.entries.leave();
-            return Ok(false);
-        }
-        if block == tail.blocks() {
-            return Box::pin(self.enter(file, tail, block, end)).await.map(|()| false);
-        }
+        let block = loop {
+            let damaged = |fault| self.files[file].damaged(fault);
+            let block = tail.find(target).map_err(damaged)?;
+            let leads_on = block == 0 || tail.handle(block - 1).map_err(damaged)?.leads_below(end);
+            if leads_on && block < tail.blocks() {
+                break block;
+            }
+            file += 1;
+            if !leads_on || !self.starts_below(file, end) {
+                self.entries.leave();
+                return Ok(false);
+            }
+            tail = self.tail_of(file).await?;
+        };
         let fetched = self.load(file, &tail, block, Direction::Forward { end }).await?;
         self.entries.seek(target).map_err(|fault| self.files[file].damaged(fault))?;
         Ok(fetched)
@@ -194,14 +196,17 @@ impl Cursor {
         self.entries.leave();
         if block == tail.blocks() {
             (file, block) = (file + 1, 0);
-            let wanted = |next: &Arc<File>| end.is_none_or(|end| *next.info.first_row < *end);
-            if !self.files.get(file).is_some_and(wanted) {
+            if !self.starts_below(file, end) {
                 return Ok(());
             }
             tail = self.tail_of(file).await?;
         }
         self.load(file, &tail, block, Direction::Forward { end }).await?;
         self.entries.first().map_err(|fault| self.files[file].damaged(fault))
+    }
+
+    fn starts_below(&self, file: usize, end: Option<&[u8]>) -> bool {
+        self.files.get(file).is_some_and(|file| end.is_none_or(|end| *file.info.first_row < *end))
     }
 
     async fn tail_of(&mut self, number: usize) -> Result<Arc<Tail>> {
@@ -248,7 +253,9 @@ impl Cursor {
     /// Copies the current row into the row cache, if it is small and ends in this block.
     fn cache_row(&mut self, row: &[u8], end: &[u8]) -> Result<(), Malformed> {
         let Some(Place { file, tail, block }) = &self.place else { return Ok(()) };
-        if tail.handle(*block)?.leads_below(Some(end)) {
+        // The file's first row may have begun in the file before.
+        let may_start_earlier = *block == 0 && self.files[*file].info.first_row == row;
+        if may_start_earlier || tail.handle(*block)?.leads_below(Some(end)) {
             return Ok(());
         }
         let mut copy = BlockBuilder::new(DATA_RESTART_INTERVAL);

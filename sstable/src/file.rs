@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
 use ostraca_model::{Error, FileId, FileInfo, Result};
 use ostraca_runtime::{Budget, Charge};
 use ostraca_store::Store;
 use parking_lot::Mutex;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, Equivalent, OptionsBuilder, Weighter};
+use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 use tokio::sync::OnceCell;
 
 use crate::block::Block;
@@ -22,6 +22,7 @@ use crate::tail::Tail;
 
 /// What a cache spends on an item beyond its bytes: the slot, the table and the allocator.
 const ITEM_OVERHEAD_BYTES: usize = 192;
+const SHARD_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CacheSizes {
@@ -34,12 +35,33 @@ pub struct CacheSizes {
     pub read_ahead_bytes: usize,
 }
 
+/// Hashing is fixed, so that a simulated run evicts the same items each time.
+type Cache<K, V> = quick_cache::sync::Cache<K, V, BySize, FixedState>;
+
+/// An item that is larger than its shard is not kept.
+fn cache<K: Eq + Hash, V: Clone>(
+    bytes: usize,
+    usual_item_bytes: usize,
+    shards: usize,
+) -> Cache<K, V>
+where
+    BySize: Weighter<K, V>,
+{
+    let options = OptionsBuilder::new()
+        .shards(shards)
+        .estimated_items_capacity(1 + bytes / usual_item_bytes)
+        .weight_capacity(bytes as u64)
+        .build()
+        .expect("both capacities are set");
+    Cache::with_options(options, BySize, FixedState::default(), Default::default())
+}
+
 /// Every SSTable that a node reads.
 pub struct Files {
     store: Store,
-    tails: Cache<FileId, Arc<Tail>, BySize>,
-    blocks: Cache<(FileId, usize), Block, BySize>,
-    rows: Cache<(FileId, Box<[u8]>), Block, BySize>,
+    tails: Cache<FileId, Arc<Tail>>,
+    blocks: Cache<(FileId, usize), Block>,
+    rows: Cache<(FileId, Box<[u8]>), Block>,
     resident: Arc<Budget>,
     pub(crate) read_ahead: Arc<Budget>,
     open: Mutex<BTreeMap<FileId, Weak<File>>>,
@@ -78,23 +100,12 @@ impl Equivalent<(FileId, Box<[u8]>)> for RowOf<'_> {
 
 impl Files {
     pub fn new(store: Store, sizes: CacheSizes) -> Arc<Self> {
-        // One shard, because an item larger than its shard is not kept, and tails are large.
-        let tails = OptionsBuilder::new()
-            .shards(1)
-            .estimated_items_capacity(1024)
-            .weight_capacity(sizes.tail_bytes as u64)
-            .build()
-            .expect("both capacities are set");
-        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
+        let shards = |bytes: usize| (bytes / SHARD_BYTES).clamp(1, 64);
         Arc::new(Self {
             store,
-            tails: Cache::with_options(tails, BySize, hasher, lifecycle),
-            blocks: Cache::with_weighter(
-                sizes.block_bytes / 8192,
-                sizes.block_bytes as u64,
-                BySize,
-            ),
-            rows: Cache::with_weighter(sizes.row_bytes / 1024, sizes.row_bytes as u64, BySize),
+            tails: cache(sizes.tail_bytes, 64 << 10, 1),
+            blocks: cache(sizes.block_bytes, 8 << 10, shards(sizes.block_bytes)),
+            rows: cache(sizes.row_bytes, 1 << 10, shards(sizes.row_bytes)),
             resident: Budget::new(sizes.resident_bytes),
             read_ahead: Budget::new(sizes.read_ahead_bytes),
             open: Mutex::default(),

@@ -24,7 +24,7 @@ pub struct Tail {
 pub struct BlockHandle<'a> {
     pub last_key: Key<'a>,
     pub bytes: Range<u64>,
-    /// Whether the next block starts inside this one's last row.
+    /// Whether the next block, here or in the next file, may start inside this one's last row.
     pub row_continues: bool,
 }
 

@@ -69,9 +69,15 @@ impl Writer {
         self.out.len() + self.block.size_bytes() + self.index.size_bytes() + self.rows.len() * 8
     }
 
-    pub fn finish(mut self, id: FileId, as_of: SeqNo) -> (FileInfo, Bytes) {
+    /// `open_row` is a row that the next file may have more of.
+    pub fn finish(
+        mut self,
+        id: FileId,
+        as_of: SeqNo,
+        open_row: Option<&[u8]>,
+    ) -> (FileInfo, Bytes) {
         assert!(!self.is_empty(), "an SSTable has at least one entry");
-        self.finish_block(false);
+        self.finish_block(open_row == Some(self.block.last_key().row));
         let data_bytes = self.out.len();
         let filter = self.settings.bloom.then(|| RowFilter::new(&self.rows));
         self.index.finish(|index| Tail::write(&mut self.out, index, filter.as_ref()));

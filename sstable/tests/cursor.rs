@@ -41,19 +41,19 @@ fn random_entries(random: &mut StdRng, count: usize) -> Vec<Owned> {
     entries
 }
 
-/// Writes one file for each hundred row numbers, and opens them with cold caches.
+/// Writes files that are cut even inside rows, and opens them with cold caches.
 async fn write(store: &TestStore, entries: &[Owned], compression: Compression) -> Arc<[Arc<File>]> {
     let (writing, reading) =
         (Files::new(store.handle(), CACHES), Files::new(store.handle(), CACHES));
     let mut files = Vec::new();
-    for part in entries.chunk_by(|a, b| a.0.row[3] == b.0.row[3]) {
+    for part in entries.chunks(150) {
         let settings = GroupSettings { block_bytes: 256, compression, ..Default::default() };
         let mut writer = Writer::new(settings, 0);
         for (key, value) in part {
             writer.add(Entry { key: key.as_key(), value }, FamilyId(1));
         }
         let id = FileId { writer: Incarnation(1), number: files.len() as u64 };
-        let (info, content) = writer.finish(id, SeqNo::MAX);
+        let (info, content) = writer.finish(id, SeqNo::MAX, Some(&part[part.len() - 1].0.row));
         writing.create(&info, content).await.unwrap();
         files.push(reading.open(&info));
     }
@@ -117,8 +117,7 @@ async fn cursors_agree_with_a_sorted_list() {
 
 #[tokio::test(start_paused = true)]
 async fn any_damaged_byte_or_lost_file_is_data_loss_that_names_the_file() {
-    let mut entries = random_entries(&mut StdRng::seed_from_u64(7), 60);
-    entries.retain(|entry| entry.0.row[3] == b'0');
+    let entries = random_entries(&mut StdRng::seed_from_u64(7), 30);
     let store = TestStore::default();
     let info = write(&store, &entries, Compression::Lz4).await[0].info.clone();
     let (name, whole) = store.objects().pop_first().unwrap();

@@ -1,4 +1,4 @@
-//! The four requests that a store must answer, each tried once.
+//! The requests that a store answers, each tried once.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use object_store::Error::{
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
-use crate::Version;
+use crate::{Outcome, Version};
 
 pub type Fault = Box<dyn std::error::Error + Send + Sync>;
 
@@ -33,6 +33,20 @@ pub trait Backend: Send + Sync {
     async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+
+    fn can_append(&self) -> bool {
+        false
+    }
+
+    async fn append(
+        &self,
+        _name: &str,
+        _offset: u64,
+        _: Bytes,
+        _rival: &str,
+    ) -> Result<Outcome, Fault> {
+        Err("this store cannot append".into())
+    }
 }
 
 /// The usual mistakes in plain words, and anything else as the store put it, with its root cause.

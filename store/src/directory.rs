@@ -1,9 +1,9 @@
 //! A store in a local directory.
 //!
 //! `object_store` makes new files: staged, synced, then linked into place. This adds what it
-//! lacks: compare-and-swap, a sync on the paths where it skips one, and cheap ranged reads.
+//! lacks: compare-and-swap, append, a sync on the paths where it skips one, and cheap ranged reads.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -13,14 +13,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt, UpdateVersion};
 use ostraca_runtime::Runtime;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
-use crate::Version;
 use crate::backend::{Backend, Fault};
+use crate::{Outcome, Version};
 
 /// Half of the usual soft limit, which connections share.
 const OPEN_FILES: usize = 512;
@@ -87,24 +88,22 @@ impl Backend for Directory {
         content: Bytes,
     ) -> Result<Option<UpdateVersion>, Fault> {
         let folder = self.prepare_folder_of(name).await?;
+        let _alone = OptionFuture::from(expected.map(|_| self.swapping.lock())).await;
         let written = match expected {
             None => Backend::put(&self.objects, name, None, content).await?,
-            Some(expected) => {
-                let _alone = self.swapping.lock().await;
-                match self.get(name).await? {
-                    Some(current) if current.content == expected.content => {
-                        let path = name.into();
-                        Some(
-                            ObjectStoreExt::put(&self.objects, &path, content.into()).await?.into(),
-                        )
-                    }
-                    _ => None,
+            Some(expected) => match self.get(name).await? {
+                Some(current) if current.content == expected.content => {
+                    let path = name.into();
+                    Some(ObjectStoreExt::put(&self.objects, &path, content.into()).await?.into())
                 }
-            }
+                _ => None,
+            },
         };
-        if written.is_none() {
+        let path = self.root.join(name);
+        match written {
+            Some(_) => self.runtime.blocking(move || remove_staged(&path)).await?,
             // A file is visible before its folder is synced, and the caller may rely on it.
-            self.runtime.blocking(move || File::open(folder)?.sync_all()).await?;
+            None => self.runtime.blocking(move || sync_folder(&folder)).await?,
         }
         Ok(written)
     }
@@ -131,7 +130,39 @@ impl Backend for Directory {
             self.open_files.remove(name);
         }
         let paths: Vec<_> = names.iter().map(|name| self.root.join(name)).collect();
-        Ok(self.runtime.blocking(move || paths.iter().try_for_each(|path| remove(path))).await?)
+        let remove = move || {
+            for path in &paths {
+                unless_absent(fs::remove_file(path))?;
+                remove_staged(path)?;
+            }
+            // The caller is about to forget these names, so they must not come back.
+            let folders: BTreeSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
+            folders.into_iter().try_for_each(|folder| unless_absent(sync_folder(folder)).map(drop))
+        };
+        Ok(self.runtime.blocking(remove).await?)
+    }
+
+    fn can_append(&self) -> bool {
+        true
+    }
+
+    async fn append(
+        &self,
+        name: &str,
+        offset: u64,
+        content: Bytes,
+        rival: &str,
+    ) -> Result<Outcome, Fault> {
+        let (path, rival) = (self.root.join(name), self.root.join(rival));
+        let append = move || {
+            let Some(file) = unless_absent(File::options().write(true).open(path))? else {
+                return Ok(Outcome::Lost);
+            };
+            file.write_all_at(&content, offset)?;
+            file.sync_data()?;
+            io::Result::Ok(if rival.try_exists()? { Outcome::Lost } else { Outcome::Won })
+        };
+        Ok(self.runtime.blocking(append).await?)
     }
 }
 
@@ -148,13 +179,17 @@ fn read_if_cached(_: &File, _: &mut [u8], _: u64) -> bool {
     false
 }
 
-/// Also removes `name#1` and `name#2`, where a killed writer and its hedge staged the object.
-fn remove(path: &Path) -> io::Result<()> {
-    ["", "#1", "#2"].into_iter().try_for_each(|suffix| {
+/// Removes `name#1` and `name#2`, where a killed writer and its hedge staged the object.
+fn remove_staged(path: &Path) -> io::Result<()> {
+    ["#1", "#2"].into_iter().try_for_each(|suffix| {
         let mut path = path.as_os_str().to_owned();
         path.push(suffix);
         unless_absent(fs::remove_file(path)).map(drop)
     })
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 fn create_synced_folder(folder: &Path) -> io::Result<()> {
@@ -163,10 +198,10 @@ fn create_synced_folder(folder: &Path) -> io::Result<()> {
         create_synced_folder(parent)?;
     }
     fs::create_dir_all(folder)?;
-    match File::open(parent) {
+    match sync_folder(parent) {
         // A parent that we cannot read is not one that we have just written to.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-        parent => parent?.sync_all(),
+        synced => synced,
     }
 }
 

@@ -16,6 +16,7 @@ use ostraca_model::{Error, Result};
 use ostraca_runtime::Runtime;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, UnitWeighter};
 
 use crate::Store;
 
@@ -63,10 +64,23 @@ impl Store {
             ))
         })?;
         let places = bytes / PIECE_BYTES;
+        // Some places stay free, because a new piece is written before an old one is evicted.
+        let kept = places - places.div_ceil(8);
+        // A fifth is for pieces read once, so that a scan cannot push out the rest.
+        let options = OptionsBuilder::new()
+            .estimated_items_capacity(kept as usize)
+            .weight_capacity(kept)
+            .hot_allocation(0.8)
+            .build();
+        let options = options.expect("both capacities are set");
         let cache = DiskCache {
             file,
-            // Some places stay free, because a new piece is written before an old one is evicted.
-            pieces: Cache::new((places - places.div_ceil(8)) as usize),
+            pieces: Cache::with_options(
+                options,
+                UnitWeighter,
+                Default::default(),
+                Default::default(),
+            ),
             free_offsets: Arc::new(Mutex::new(
                 (0..places).rev().map(|place| place * PIECE_BYTES).collect(),
             )),

@@ -1,7 +1,7 @@
 //! Where every durable byte lives: a directory, a bucket or memory.
 //!
 //! A [`Store`] cannot list, rename or overwrite. An object is created once; only
-//! [`Store::swap`] replaces one. A put is won, lost or, after an error, unknown.
+//! [`Store::swap`] replaces one, and only a directory lets one grow. A put is won, lost or, after an error, unknown.
 
 mod backend;
 mod bucket;
@@ -17,7 +17,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use object_store::{ObjectStore, UpdateVersion};
+use object_store::UpdateVersion;
 use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_runtime::Backoff;
 
@@ -67,10 +67,6 @@ pub enum Outcome {
 }
 
 impl Store {
-    pub fn on(objects: Arc<dyn ObjectStore>) -> Self {
-        Self::new(&objects.to_string(), objects)
-    }
-
     fn new(location: &str, backend: impl Backend + 'static) -> Self {
         let (backend, location, traffic) = (Arc::new(backend), location.into(), Arc::default());
         Self { urgent: backend.clone(), backend, disk_cache: None, location, traffic }
@@ -108,8 +104,7 @@ impl Store {
     ) -> Result<Option<Version>> {
         let backend = if content.len() <= URGENT_PUT_BYTES { &self.urgent } else { &self.backend };
         let attempt = || async {
-            self.traffic.puts.fetch_add(1, Relaxed);
-            self.traffic.put_bytes.fetch_add(content.len() as u64, Relaxed);
+            self.count_put(&content);
             if let Some(tag) = backend.put(name, expected, content.clone()).await? {
                 return Ok(Some(Version { content: content.clone(), tag }));
             }
@@ -119,6 +114,26 @@ impl Store {
                 Some(found) if expected.is_none_or(|old| old.content != found.content) => Ok(None),
                 _ => Err("the store reported a conflict, but holds no rival".into()),
             }
+        };
+        self.retry("write", name, ErrorKind::Unknown, attempt).await
+    }
+
+    pub fn can_append(&self) -> bool {
+        self.backend.can_append()
+    }
+
+    /// Extends an object that ends at `offset`. It is lost if, once the bytes are durable,
+    /// `rival` exists; so whoever creates that first and then reads finds every append that won.
+    pub async fn append(
+        &self,
+        name: &str,
+        offset: u64,
+        content: Bytes,
+        rival: &str,
+    ) -> Result<Outcome> {
+        let attempt = || {
+            self.count_put(&content);
+            self.backend.append(name, offset, content.clone(), rival)
         };
         self.retry("write", name, ErrorKind::Unknown, attempt).await
     }
@@ -152,6 +167,11 @@ impl Store {
         let Some(first) = names.first() else { return Ok(()) };
         self.traffic.deletes.fetch_add(names.len() as u64, Relaxed);
         self.retry("delete", first, ErrorKind::Unavailable, || self.backend.delete(names)).await
+    }
+
+    fn count_put(&self, content: &Bytes) {
+        self.traffic.puts.fetch_add(1, Relaxed);
+        self.traffic.put_bytes.fetch_add(content.len() as u64, Relaxed);
     }
 
     async fn get_once(&self, name: &str) -> Result<Option<Version>, Fault> {

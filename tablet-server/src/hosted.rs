@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ostraca_manifest::{Run, ServerEdit, TabletEdit, TabletMeta};
-use ostraca_model::{Error, FileId, Result, Role, Table, TableId};
+use ostraca_model::{Error, ErrorKind, FileId, Result, Role, Table, TableId};
 use ostraca_tablet::policy::{self, MOST_RUNS};
 use ostraca_tablet::{FileNumbers, Tablet};
 use parking_lot::Mutex;
@@ -33,7 +33,8 @@ pub struct HostedTablet {
     publishing: tokio::sync::Mutex<()>,
     /// Shared by compactions of different runs, and taken alone by one that was asked for.
     compacting: tokio::sync::RwLock<()>,
-    /// A file from the newest input of each running compaction.
+    /// A file from the newest input of each running compaction, and each file found damaged.
+    /// Only the runs newer than all of these are merged.
     busy_files: Mutex<Vec<FileId>>,
     paced_until: Mutex<Instant>,
     /// Set while the maintenance loop has a job waiting for its turn.
@@ -129,7 +130,16 @@ impl HostedTablet {
             runs
         };
         let result = self.compact(session, choose).await;
-        self.busy_files.lock().retain(|file| Some(*file) != claim);
+        let mut busy = self.busy_files.lock();
+        busy.retain(|file| Some(*file) != claim);
+        if let Some(loss) =
+            result.as_ref().err().filter(|error| *error.kind() == ErrorKind::DataLoss)
+        {
+            let (meta, message) = (self.tablet.meta(), loss.to_string());
+            busy.extend(
+                meta.files().map(|file| file.id).filter(|id| message.contains(&id.to_string())),
+            );
+        }
         result
     }
 
@@ -137,6 +147,8 @@ impl HostedTablet {
     pub async fn compact_now(self: Arc<Self>, session: Arc<Session>, major: bool) -> Result<()> {
         self.flush(&session).await?;
         let _alone = self.compacting.write().await;
+        // A damaged file may have been repaired.
+        self.busy_files.lock().clear();
         if major {
             // The master turns down a result whose inputs, or schema, changed in the meantime.
             let before: Vec<FileId> = self.tablet.meta().files().map(|file| file.id).collect();

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use ostraca_manifest::{Assignment, TableEntry, TabletEdit};
 use ostraca_model::{Error, Incarnation, Result, Slot};
 use ostraca_tablet::Tablet;
@@ -14,6 +14,14 @@ use ostraca_tablet::Tablet;
 use crate::HostedTable;
 use crate::hosted::HostedTablet;
 use crate::session::Session;
+
+/// A full batch, and the copy of its records.
+const USUAL_SLOT_BYTES: usize = 8 << 20;
+
+/// Even after a failure, so that no flush of this try is still running during the next.
+async fn finish_all(jobs: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    join_all(jobs).await.into_iter().collect()
+}
 
 impl Session {
     /// Safe to repeat. Nothing is served until all of it is ready.
@@ -29,7 +37,7 @@ impl Session {
         for (&log, slots) in &assignment.logs {
             self.replay(log, slots.clone(), &inherited).await?;
         }
-        try_join_all(inherited.into_iter().map(|hosted| self.adopt(hosted, &assignment))).await?;
+        finish_all(inherited.into_iter().map(|hosted| self.adopt(hosted, &assignment))).await?;
 
         let tables = assignment.tables.iter().zip(tablets).map(|(entry, tablets)| {
             // Tablets first: a write must never be checked against a newer schema than theirs.
@@ -73,9 +81,11 @@ impl Session {
         if heirs.is_empty() {
             return Ok(());
         }
+        // The block cache is still empty, so its share is free for reading ahead.
+        let in_flight = (self.memory.caches.block_bytes / USUAL_SLOT_BYTES).clamp(2, 32);
         let wanted = |stream| heirs.contains_key(&stream);
         let store = self.log_store.as_ref().unwrap_or(&self.store);
-        let mut batches = pin!(ostraca_wal::replay(store, log, slots, &wanted));
+        let mut batches = pin!(ostraca_wal::replay(store, log, slots, &wanted, in_flight));
         while let Some(batch) = batches.try_next().await? {
             for (stream, record) in batch.records {
                 let replayed = heirs[&stream].tablet.replay(&record);
@@ -83,7 +93,7 @@ impl Session {
             }
             // The log may have been written with a larger memory budget than this server has.
             if !self.shared.memtables.has_room() {
-                try_join_all(inherited.iter().map(|hosted| hosted.flush(self))).await?;
+                finish_all(inherited.iter().map(|hosted| hosted.flush(self))).await?;
             }
         }
         Ok(())

@@ -37,7 +37,7 @@ impl tablet_server_server::TabletServer for TabletServer {
         };
         reply(Ok(ServerStatus {
             memtable_bytes: session.shared.memtables.used_bytes() as u64,
-            log_commits: session.shared.log.stored_below().0,
+            log_commits: session.shared.log.durable_below().0,
             puts: total(|traffic| &traffic.puts),
             put_bytes: total(|traffic| &traffic.put_bytes),
             gets: total(|traffic| &traffic.gets),

@@ -147,10 +147,10 @@ impl Session {
     /// Gives up the log below the oldest record that any tablet has not flushed.
     pub async fn trim_log(&self) -> Result<()> {
         let mut committed = self.log_floor.lock().await;
-        // In this order: a record below the stored mark is in its tablet's backlog by now.
-        let stored_below = self.shared.log.stored_below();
+        // In this order: a record in a finished slot is in its tablet's backlog by now.
+        let finished_below = self.shared.log.finished_below();
         let needed = self.tablets().into_iter().filter_map(|hosted| hosted.tablet.backlog().first);
-        let floor = needed.map(|position| position.slot).fold(stored_below, Slot::min);
+        let floor = needed.map(|position| position.slot).fold(finished_below, Slot::min);
         if floor > *committed {
             self.commit(ServerEdit::TrimLog { floor }).await?;
             *committed = floor;

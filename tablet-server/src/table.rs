@@ -161,7 +161,7 @@ impl HostedTable {
     pub(crate) fn close(&self) {
         for hosted in &self.tablets {
             hosted.is_live.store(false, Relaxed);
-            hosted.tablet.refuse_writes(Error::unavailable(format!(
+            hosted.tablet.abandon(Error::unavailable(format!(
                 "table {} was just replaced or deleted",
                 self.table.name
             )));

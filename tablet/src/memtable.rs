@@ -127,6 +127,10 @@ impl Memtable {
         self.charge.bytes()
     }
 
+    pub(crate) fn leave_budget(&self) {
+        self.charge.release();
+    }
+
     pub fn drops(&self) -> Vec<RangeDrop> {
         self.drops.read().clone()
     }

@@ -117,6 +117,10 @@ impl<'a> Resolver<'a> {
             }
             Kind::DeleteColumn => match TimeRange::decode(value).expect("it passed its checksum") {
                 all if all == TimeRange::default() => self.column_floor = key.seq,
+                // A replay that was tried twice can leave the same entry in two runs.
+                _ if self.deleted_times.last().is_some_and(|(_, seq)| *seq == key.seq) => {
+                    return Verdict::Hidden(Skip::Nothing);
+                }
                 some => self.deleted_times.push((some, key.seq)),
             },
             _ if key.seq <= self.family_floor => return Verdict::Hidden(Skip::Nothing),

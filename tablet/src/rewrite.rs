@@ -13,6 +13,9 @@ use crate::merge::{Merge, Source};
 use crate::resolver::{Resolver, Verdict, advance};
 use crate::{Shared, Tablet};
 
+/// About what a stored entry takes beyond its column and value.
+const ENTRY_BYTES: usize = 16;
+
 /// Hands out names that the manifest has reserved.
 pub trait FileNumbers: Send {
     fn next(&mut self) -> impl Future<Output = Result<FileId>> + Send;
@@ -116,8 +119,10 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         merge.open(range).await?;
         while let Some(first) = merge.entry() {
             resolver.start_row(first.key.row);
+            let mut row_bytes = 0;
             while let Some(entry) = merge.entry().filter(|entry| entry.key.row == resolver.row()) {
                 let mut skip = Skip::Nothing;
+                row_bytes += ENTRY_BYTES + entry.key.column.len() + entry.value.len();
                 match resolver.judge(entry) {
                     Verdict::Cell(family) => self.add(entry, Some(family.id)),
                     Verdict::Tombstone(family) if keep_tombstones => {
@@ -127,22 +132,33 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
                     Verdict::Hidden(further) => skip = further,
                 }
                 advance!(merge, resolver, skip, target);
+                // Files end between rows, so that a row is one read, unless it is too large for that.
+                if row_bytes >= self.shared.file_bytes / 8 {
+                    row_bytes = 0;
+                    self.make_room(Some(resolver.row())).await?;
+                }
             }
-            consume_budget().await;
-            let sizes =
-                self.lanes.iter().map(|(_, writer)| writer.as_ref().map_or(0, Writer::size_bytes));
-            if sizes.clone().sum::<usize>() >= self.shared.file_bytes {
-                let (largest, _) =
-                    sizes.enumerate().max_by_key(|(_, size)| *size).expect("a lane has it");
-                self.finish_file(largest).await?;
-            }
+            self.make_room(None).await?;
         }
         for lane in 0..self.lanes.len() {
-            self.finish_file(lane).await?;
+            self.finish_file(lane, None).await?;
         }
         let lanes =
             self.lanes.into_iter().map(|(lane, _)| lane).filter(|lane| !lane.files.is_empty());
         Ok(Run { written_micros: self.shared.runtime.now_micros(), lanes: lanes.collect() })
+    }
+
+    /// Stores the largest file if the lanes together hold a file's worth. `open_row` may go on.
+    async fn make_room(&mut self, open_row: Option<&[u8]>) -> Result<()> {
+        consume_budget().await;
+        let sizes =
+            self.lanes.iter().map(|(_, writer)| writer.as_ref().map_or(0, Writer::size_bytes));
+        if sizes.clone().sum::<usize>() >= self.shared.file_bytes {
+            let (largest, _) =
+                sizes.enumerate().max_by_key(|(_, size)| *size).expect("a lane has it");
+            Box::pin(self.finish_file(largest, open_row)).await?;
+        }
+        Ok(())
     }
 
     /// An entry with no family, a row tombstone, goes to every lane.
@@ -156,10 +172,10 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         }
     }
 
-    async fn finish_file(&mut self, lane: usize) -> Result<()> {
+    async fn finish_file(&mut self, lane: usize, open_row: Option<&[u8]>) -> Result<()> {
         let (lane, writer) = &mut self.lanes[lane];
         if let Some(writer) = writer.take() {
-            let (info, content) = writer.finish(self.numbers.next().await?, self.as_of);
+            let (info, content) = writer.finish(self.numbers.next().await?, self.as_of, open_row);
             self.shared.files.create(&info, content).await?;
             lane.files.push(info);
         }

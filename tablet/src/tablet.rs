@@ -1,7 +1,7 @@
 //! A tablet's state, and the few steps that change it.
 //!
 //! Invariant: readers see a write only once it is durable, and then all of it. A write enters
-//! the memtable before its log slot is stored, but the visible sequence number moves past it
+//! the memtable before the log has stored it, but the visible sequence number moves past it
 //! only afterwards, and only from one whole record to the next.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use ostraca_manifest::TabletMeta;
 use ostraca_model::codec::Malformed;
-use ostraca_model::{Error, Result, RowRange, Schema, SeqNo, Slot, TabletId};
+use ostraca_model::{Commit, Error, Result, RowRange, Schema, SeqNo, TabletId};
 use ostraca_runtime::{Budget, Runtime};
 use ostraca_sstable::Files;
 use ostraca_wal::{Log, Position};
@@ -65,8 +65,8 @@ struct Stretch {
 struct State {
     view: Arc<View>,
     visible: SeqNo,
-    /// The last sequence number in each slot that was not yet durable when last checked.
-    pending: VecDeque<(Slot, SeqNo)>,
+    /// The last sequence number in each commit that was not yet durable when last checked.
+    pending: VecDeque<(Commit, SeqNo)>,
 }
 
 /// What a tablet holds that is not yet in its files.
@@ -143,6 +143,13 @@ impl Tablet {
         self.writer.lock().refusal = Some(why);
     }
 
+    /// For a tablet that will never be flushed. Writers that are waiting for memory keep it
+    /// alive, so its memtables cannot stay in the budget until it is dropped.
+    pub fn abandon(&self, why: Error) {
+        self.refuse_writes(why);
+        self.latest_view().memtables.iter().for_each(|memtable| memtable.leave_budget());
+    }
+
     /// Logs a record and adds it to the memtable. An error means that neither happened.
     pub(crate) fn commit(&self, record: RecordBuilder) -> Result<Receipt> {
         let mut writer = self.writer.lock();
@@ -154,8 +161,8 @@ impl Tablet {
             let position = self.shared.log.append(self.id.0, record.clone())?;
             self.apply(&mut writer, &record, Some(position)).expect("the record was just built");
             let mut state = self.state.lock();
-            state.pending.pop_back_if(|(slot, _)| *slot == position.slot);
-            state.pending.push_back((position.slot, writer.last_seq));
+            state.pending.pop_back_if(|(commit, _)| *commit == position.commit);
+            state.pending.push_back((position.commit, writer.last_seq));
         }
         Ok(self.receipt())
     }
@@ -163,8 +170,8 @@ impl Tablet {
     /// Covers every write so far.
     pub fn receipt(&self) -> Receipt {
         let mut state = self.state.lock();
-        state.catch_up(self.shared.log.stored_below());
-        Receipt(state.pending.back().map(|(slot, _)| *slot))
+        state.catch_up(self.shared.log.durable_below());
+        Receipt(state.pending.back().map(|(commit, _)| *commit))
     }
 
     fn apply(
@@ -187,7 +194,7 @@ impl Tablet {
     /// The tablet as readers may see it.
     pub(crate) fn durable_view(&self) -> (Arc<View>, SeqNo) {
         let mut state = self.state.lock();
-        state.catch_up(self.shared.log.stored_below());
+        state.catch_up(self.shared.log.durable_below());
         (state.view.clone(), state.visible)
     }
 
@@ -249,8 +256,9 @@ impl Tablet {
 }
 
 impl State {
-    fn catch_up(&mut self, stored_below: Slot) {
-        while let Some((_, seq)) = self.pending.pop_front_if(|(slot, _)| *slot < stored_below) {
+    fn catch_up(&mut self, durable_below: Commit) {
+        while let Some((_, seq)) = self.pending.pop_front_if(|(commit, _)| *commit < durable_below)
+        {
             self.visible = seq;
         }
     }

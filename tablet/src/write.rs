@@ -11,8 +11,8 @@ use std::collections::btree_map::Entry::{Occupied, Vacant};
 use bytes::Bytes;
 use ostraca_model::filter::{Filter, Scope};
 use ostraca_model::{
-    Cell, Family, Kind, ModifyRule, Mutation, OwnedCell, Result, RowMutation, RowRange, RowSink,
-    Schema, SeqNo, Slot, TimeRange, limits,
+    Cell, Commit, Family, Kind, ModifyRule, Mutation, OwnedCell, Result, RowMutation, RowRange,
+    RowSink, Schema, SeqNo, TimeRange, limits,
 };
 use ostraca_sstable::Cursor;
 
@@ -25,15 +25,15 @@ use crate::{Scan, Shared, Tablet};
 /// About what a row, or an entry, adds to a record beyond its key and value.
 const FRAMING_BYTES: usize = 24;
 
-/// The log slot that must be durable before an answer goes out, if there is one.
+/// The log commit that must be durable before an answer goes out, if there is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[must_use]
-pub struct Receipt(pub(crate) Option<Slot>);
+pub struct Receipt(pub(crate) Option<Commit>);
 
 impl Receipt {
     pub async fn durable(self, shared: &Shared) -> Result<()> {
         match self.0 {
-            Some(slot) => shared.log.wait_until_durable(slot).await,
+            Some(commit) => shared.log.wait_until_durable(commit).await,
             None => Ok(()),
         }
     }
@@ -92,12 +92,14 @@ impl Tablet {
         schema: &Schema,
     ) -> Result<Vec<OwnedCell>> {
         let _alone = self.shared.row_locks.exclusive(row).await;
+        // A tiny append can write a huge cell, so each of those queued on the lock waits in turn.
+        self.shared.memtables.wait_for_room().await;
         let now = self.shared.runtime.now_micros();
         let (view, mut cursors) =
             self.view_of(rules.iter().map(|rule| &*rule.family), false, schema)?;
         let mut lookup = lookup(&view, &mut cursors, row, now).await?;
 
-        let mut columns = BTreeMap::new();
+        let (mut columns, mut bytes) = (BTreeMap::new(), 0);
         for rule in rules {
             let (_, value) = match columns.entry((&rule.family, &rule.qualifier)) {
                 Occupied(cell) => cell.into_mut(),
@@ -105,13 +107,15 @@ impl Tablet {
                     let newest =
                         lookup.find(schema.family(&rule.family)?, &rule.qualifier, None).await?;
                     let (timestamp, value) = newest.unwrap_or_default();
+                    bytes += value.len();
                     cell.insert((timestamp.max(schema.granularity.truncate(now)), value))
                 }
             };
+            bytes -= value.len();
             rule.apply(value)?;
+            bytes += value.len();
+            limits::check_bytes("the result of the rules", bytes, limits::ROW_MUTATION_BYTES)?;
         }
-        let bytes = columns.values().map(|(_, value)| value.len()).sum();
-        limits::check_bytes("the result of the rules", bytes, limits::ROW_MUTATION_BYTES)?;
 
         let mut record = RecordBuilder::with_capacity(bytes + FRAMING_BYTES);
         record.start_row(row);

@@ -2,8 +2,9 @@
 
 import time
 
-import btkit as bt
 import pytest
+
+import btkit as bt
 from btkit import Code, add, int64, rejected
 
 MAX = 2**63 - 1

@@ -3,10 +3,11 @@
 import datetime
 import os
 
-import btkit as bt
 import pytest
 from google.api_core import exceptions
 from google.cloud import bigtable_admin_v2 as admin_v2
+
+import btkit as bt
 
 
 @pytest.fixture
@@ -126,10 +127,11 @@ def test_copy_cannot_be_extended_past_30_days(admin, cluster, table):
         admin.update_backup(backup=wanted, update_mask={"paths": ["expire_time"]})
 
 
-def test_backup_id_is_scoped_to_its_cluster(server, admin, cluster, table):
-    clusters = [cluster, f"{server.instance}/clusters/c2"]
-    names = [back_up(admin, each, table).result(5).name for each in clusters]
-    assert names == [f"{each}/backups/b" for each in clusters]
+def test_backup_id_is_unique_across_clusters(server, admin, cluster, table):
+    # Unlike on Cloud Bigtable: a backup is a snapshot, which belongs to the instance.
+    back_up(admin, cluster, table).result(5)
+    with pytest.raises(exceptions.AlreadyExists):
+        back_up(admin, f"{server.instance}/clusters/c2", table)
 
 
 def test_finished_operation_can_be_polled(admin, cluster, table):

@@ -1,9 +1,10 @@
 """Filter validation, sinks, and the places where RE2 differs from other engines."""
 
-import btkit as bt
 import pytest
-from btkit import SINK, Cell, Code, chain, condition, interleave, label, rejected
 from google.cloud.bigtable.data import ReadRowsQuery, row_filters
+
+import btkit as bt
+from btkit import SINK, Cell, Code, chain, condition, interleave, label, rejected
 
 A2 = Cell("f", b"a", 2000, b"new")
 A1 = Cell("f", b"a", 1000, b"old")

@@ -3,8 +3,9 @@
 import random
 import time
 
-import btkit as bt
 import pytest
+
+import btkit as bt
 from btkit import MIB, Code, put, rejected
 
 KEYS = [b"a", b"b", b"b\0", b"c", b"d", b"\xff"]

@@ -1,11 +1,12 @@
 """Instance administration, client configuration, and what the server refuses."""
 
-import btkit as bt
 import pytest
-from btkit import Code, rejected
 from google.api_core import exceptions
 from google.cloud.bigtable import enums
 from google.protobuf import empty_pb2, unknown_fields
+
+import btkit as bt
+from btkit import Code, rejected
 
 DATA = "/google.bigtable.v2.Bigtable/"
 TABLES = "/google.bigtable.admin.v2.BigtableTableAdmin/"

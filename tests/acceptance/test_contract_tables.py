@@ -2,10 +2,11 @@
 
 import os
 
-import btkit as bt
 import pytest
-from btkit import Code, rejected
 from google.cloud import bigtable_admin_v2 as admin_v2
+
+import btkit as bt
+from btkit import Code, rejected
 
 ONE_VERSION = {"gc_rule": {"max_num_versions": 1}}
 

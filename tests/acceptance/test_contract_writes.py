@@ -3,9 +3,10 @@
 import re
 import time
 
-import btkit as bt
 import grpc
 import pytest
+
+import btkit as bt
 from btkit import Cell, Code, append, delete_column, increment, int64, put, rejected
 
 IA, NF = Code.INVALID_ARGUMENT, Code.NOT_FOUND

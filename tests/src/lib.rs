@@ -28,7 +28,9 @@ pub struct Sim {
 
 impl Sim {
     pub fn new(seed: u64) -> Self {
-        let (store, settings) = Default::default();
+        let (store, settings) = <(TestStore, _)>::default();
+        // Half of all seeds run as on a directory, and the rest as on a bucket.
+        store.set_appends(seed % 4 >= 2);
         Self { store, settings, now_micros: 500_000 * HOUR_MICROS, unsynced_lost: 0, seed }
     }
 

@@ -90,7 +90,7 @@ fn sample_file() -> (FileInfo, Bytes) {
     };
     let record = sample_record();
     let last = record::decode(&record, add).unwrap();
-    writer.finish(FileId { writer: Incarnation(1), number: 0 }, last)
+    writer.finish(FileId { writer: Incarnation(1), number: 0 }, last, None)
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +98,7 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     let (info, content) = sample_file();
     assert_pinned(&info.id.to_string(), &content);
     let batch = ostraca_wal::Batch { records: vec![(9, sample_record()), (2, sample_record())] };
-    assert_pinned("log/1/0", &batch.encode(Incarnation(1), Slot(0)));
+    assert_pinned("log/1/0", &batch.encode(Incarnation(1), Slot(0), Commit(0)));
 
     let store = TestStore::default();
     ostraca_wal::seal(&store.handle(), Incarnation(1), Slot(1)).await.unwrap();
@@ -147,6 +147,7 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
 /// A store as a crash left it: files in each codec, a snapshot, and a log to replay.
 fn write_sample_store(folder: &Path) {
     let mut sim = Sim::new(0);
+    sim.store.set_appends(true);
     sim.run(async |live| {
         let table = live.create("t", &["lz4", "none", "zstd"]).await;
         for (compression, family) in [(1, "none"), (2, "lz4"), (3, "zstd")] {

@@ -1,6 +1,6 @@
 //! The commit log of one server incarnation: group commit, sealing and replay.
 //!
-//! Invariant: a record is reported durable only after its slot, and every earlier one, is
+//! Invariant: a record is reported durable only after its batch, and every earlier one, is
 //! stored. So a successor that takes the first empty slot has every acknowledged record below
 //! its seal, and the old writer can never acknowledge another.
 

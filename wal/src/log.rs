@@ -4,6 +4,10 @@
 //! batch is waiting. So a lone write leaves at once, an idle log writes nothing, and the
 //! number of requests stays near one per round trip however high the load. A timer would
 //! delay the lone write and still not bound the requests.
+//!
+//! In a directory a new file costs several times as much as an append, so small batches share a
+//! slot. An append counts only if the next slot, where a successor would put its seal, is still
+//! empty once the append is synced.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -16,25 +20,29 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::select_ok;
 use futures::stream::FuturesOrdered;
-use ostraca_model::{Error, ErrorKind, Incarnation, Result, Slot};
+use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot};
 use ostraca_runtime::Backoff;
 use ostraca_store::{Outcome, Store};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
 use crate::{Batch, MOST_IN_FLIGHT, slot_name};
 
 const FULL_BATCH_BYTES: u64 = 4 << 20;
+/// Where the store can append, a slot takes batches until it holds this much.
+const SHARED_SLOT_BYTES: u64 = 1 << 20;
 /// A put that takes this many times the usual is sent again: the paper's second log thread.
 const HEDGE_FACTOR: u32 = 4;
 const SOONEST_HEDGE: Duration = Duration::from_millis(100);
 
-/// A place in the log, both as a slot and as the bytes appended before it.
+/// A place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
+    pub commit: Commit,
     pub slot: Slot,
+    /// The size of all the records before it.
     pub bytes: u64,
 }
 
@@ -48,54 +56,84 @@ struct Shared {
     id: Incarnation,
     queue: Mutex<Queue>,
     appended: Notify,
-    /// Every slot below this is stored. Readers check it often, so it has no lock.
-    stored_below: AtomicU64,
-    /// Signals each commit, and holds why there are none for now.
-    trouble: watch::Sender<Option<Error>>,
+    /// Every commit below this is stored. Readers check it often, so it has no lock.
+    durable_below: AtomicU64,
+    finished_below: Mutex<Slot>,
+    /// Why nothing is being committed, if that is so.
+    trouble: Mutex<Option<Error>>,
+    /// Signals each commit and each trouble. It wakes waiters in order, which a seed relies on.
+    changed: Notify,
+    fenced: SetOnce<Error>,
     usual_put: Mutex<Duration>,
 }
 
 #[derive(Default)]
 struct Queue {
-    full: VecDeque<(Slot, Batch)>,
+    closed: VecDeque<Closed>,
     gathering: Batch,
-    gathering_from_bytes: u64,
+    /// `next.bytes` when the gathering batch, and its slot, began.
+    batch_start: u64,
+    slot_start: u64,
+    /// Zero gives each batch a slot of its own.
+    shared_slot_bytes: u64,
     next: Position,
+}
+
+struct Closed {
+    batch: Batch,
+    at: Position,
+    starts_slot: bool,
+    ends_slot: bool,
 }
 
 impl Queue {
     fn close_batch(&mut self) {
-        self.full.push_back((self.next.slot, std::mem::take(&mut self.gathering)));
-        self.next.slot = self.next.slot.next();
-        self.gathering_from_bytes = self.next.bytes;
+        let (at, starts_slot) = (self.next, self.batch_start == self.slot_start);
+        let ends_slot = at.bytes - self.slot_start >= self.shared_slot_bytes;
+        self.closed.push_back(Closed {
+            batch: std::mem::take(&mut self.gathering),
+            at,
+            starts_slot,
+            ends_slot,
+        });
+        (self.next.commit, self.batch_start) = (at.commit.next(), at.bytes);
+        if ends_slot {
+            (self.next.slot, self.slot_start) = (at.slot.next(), at.bytes);
+        }
     }
 
-    fn take(&mut self, even_if_not_full: bool) -> Option<(Slot, Batch)> {
-        if even_if_not_full && self.full.is_empty() && !self.gathering.records.is_empty() {
+    /// Only a new slot may be started beside another put.
+    fn take(&mut self, is_idle: bool) -> Option<Closed> {
+        if is_idle && self.closed.is_empty() && !self.gathering.records.is_empty() {
             self.close_batch();
         }
-        self.full.pop_front()
+        self.closed.pop_front_if(|closed| is_idle || closed.starts_slot)
     }
 }
 
 impl Log {
     /// `id` must already be in the manifest, so that a successor can find this log.
     pub fn start(store: Store, id: Incarnation) -> Self {
+        let shared_slot_bytes = if store.can_append() { SHARED_SLOT_BYTES } else { 0 };
         let shared = Arc::new(Shared {
             store,
             id,
-            queue: Mutex::default(),
+            queue: Mutex::new(Queue { shared_slot_bytes, ..Queue::default() }),
             appended: Notify::new(),
-            stored_below: AtomicU64::new(0),
-            trouble: watch::Sender::new(None),
+            durable_below: AtomicU64::new(0),
+            finished_below: Mutex::default(),
+            trouble: Mutex::default(),
+            changed: Notify::new(),
+            fenced: SetOnce::new(),
             usual_put: Mutex::default(),
         });
         Self { writer: tokio::spawn(shared.clone().write_batches()).abort_handle(), shared }
     }
 
-    /// Queues a record, and returns where it went. An error means that it did not.
+    /// Queues a record, which is not empty, and returns where it went. An error means that it
+    /// did not.
     pub fn append(&self, stream: u64, record: Bytes) -> Result<Position> {
-        if let Some(trouble) = &*self.shared.trouble.borrow() {
+        if let Some(trouble) = &*self.shared.trouble.lock() {
             return Err(Error::unavailable(format!("the commit log takes no writes: {trouble}")));
         }
         let mut queue = self.shared.queue.lock();
@@ -103,7 +141,7 @@ impl Log {
         queue.next.bytes += record.len() as u64;
         queue.gathering.records.push((stream, record));
         let is_first = queue.gathering.records.len() == 1;
-        let is_full = queue.next.bytes - queue.gathering_from_bytes >= FULL_BATCH_BYTES;
+        let is_full = queue.next.bytes - queue.batch_start >= FULL_BATCH_BYTES;
         if is_full {
             queue.close_batch();
         }
@@ -119,35 +157,35 @@ impl Log {
         self.shared.queue.lock().next
     }
 
-    /// The first slot that is not known to be durable.
-    pub fn stored_below(&self) -> Slot {
-        Slot(self.shared.stored_below.load(Acquire))
+    /// The first commit that is not known to be durable.
+    pub fn durable_below(&self) -> Commit {
+        Commit(self.shared.durable_below.load(Acquire))
     }
 
-    /// After an error the slot may still become durable.
-    pub async fn wait_until_durable(&self, slot: Slot) -> Result<()> {
-        let is_durable = || slot < self.stored_below();
-        let mut changes = self.shared.trouble.subscribe();
-        let trouble = changes.wait_for(|trouble| is_durable() || trouble.is_some()).await;
-        match trouble.as_deref() {
-            Ok(Some(trouble)) if !is_durable() => Err(Error::new(
-                ErrorKind::Unknown,
-                format!("the write may or may not be stored: {trouble}"),
-            )),
-            _ => Ok(()),
+    /// The first slot that may yet be written to.
+    pub fn finished_below(&self) -> Slot {
+        *self.shared.finished_below.lock()
+    }
+
+    /// After an error the commit may still become durable.
+    pub async fn wait_until_durable(&self, commit: Commit) -> Result<()> {
+        loop {
+            let changed = self.shared.changed.notified();
+            if commit < self.durable_below() {
+                return Ok(());
+            }
+            if let Some(trouble) = &*self.shared.trouble.lock() {
+                let message = format!("the write may or may not be stored: {trouble}");
+                return Err(Error::new(ErrorKind::Unknown, message));
+            }
+            changed.await;
         }
     }
 
     /// Resolves when the log finds that a successor has sealed it.
     pub async fn fenced(&self) -> Error {
-        let mut changes = self.shared.trouble.subscribe();
-        let trouble = changes.wait_for(is_fenced).await.ok().and_then(|trouble| trouble.clone());
-        trouble.expect("the sender lives as long as the log")
+        self.shared.fenced.wait().await.clone()
     }
-}
-
-fn is_fenced(trouble: &Option<Error>) -> bool {
-    trouble.as_ref().is_some_and(|error| *error.kind() == ErrorKind::Fenced)
 }
 
 impl Drop for Log {
@@ -158,40 +196,57 @@ impl Drop for Log {
 
 impl Shared {
     async fn write_batches(self: Arc<Self>) {
-        let mut in_flight = FuturesOrdered::new();
+        let (mut in_flight, mut offset, mut is_appending) = (FuturesOrdered::new(), 0, false);
         loop {
-            while in_flight.len() < MOST_IN_FLIGHT {
-                let Some((slot, batch)) = self.queue.lock().take(in_flight.is_empty()) else {
-                    break;
-                };
-                in_flight.push_back(self.settle(slot, batch));
+            // Nothing starts beside an append, which would take the next slot for a seal.
+            while in_flight.len() < if is_appending { 1 } else { MOST_IN_FLIGHT } {
+                let Some(closed) = self.queue.lock().take(in_flight.is_empty()) else { break };
+                let Closed { batch, at, starts_slot, ends_slot } = closed;
+                let content = batch.encode(self.id, at.slot, at.commit);
+                let start = if starts_slot { 0 } else { offset };
+                (offset, is_appending) = (start + content.len() as u64, !starts_slot);
+                let settled = self.settle(at.slot, start, content);
+                in_flight.push_back(async move { (at, ends_slot, settled.await) });
             }
             tokio::select! {
                 biased;
-                Some((slot, outcome)) = in_flight.next() => {
+                Some((at, ends_slot, outcome)) = in_flight.next() => {
                     if outcome == Outcome::Lost {
-                        let message = format!("another server has sealed log {}", self.id);
-                        self.trouble.send_replace(Some(Error::fenced(message)));
+                        let error = Error::fenced(format!("another server has sealed log {}", self.id));
+                        self.report(Some(error.clone()));
+                        self.fenced.set(error).ok();
                         return;
                     }
-                    self.stored_below.store(slot.next().0, Release);
-                    self.trouble.send_replace(None);
+                    if ends_slot {
+                        *self.finished_below.lock() = at.slot.next();
+                    }
+                    self.durable_below.store(at.commit.next().0, Release);
+                    self.report(None);
                 }
                 () = self.appended.notified() => {}
             }
         }
     }
 
-    /// A slot cannot be skipped or refilled, so its bytes are sent until the store decides.
-    async fn settle(&self, slot: Slot, batch: Batch) -> (Slot, Outcome) {
-        let (name, content) = (slot_name(self.id, slot), batch.encode(self.id, slot));
+    fn report(&self, trouble: Option<Error>) {
+        *self.trouble.lock() = trouble;
+        self.changed.notify_waiters();
+    }
+
+    /// A commit cannot be skipped or replaced, so its bytes are sent until the store decides.
+    async fn settle(&self, slot: Slot, offset: u64, content: Bytes) -> Outcome {
+        let (name, next_name) = (slot_name(self.id, slot), slot_name(self.id, slot.next()));
         let mut backoff = Backoff::default();
         loop {
-            match self.hedged_put(&name, &content).await {
-                Ok(outcome) => return (slot, outcome),
+            let attempt = match offset {
+                0 => self.hedged_put(&name, &content).await,
+                _ => self.store.append(&name, offset, content.clone(), &next_name).await,
+            };
+            match attempt {
+                Ok(outcome) => return outcome,
                 Err(error) => {
                     tracing::warn!("{error}");
-                    self.trouble.send_replace(Some(error));
+                    self.report(Some(error));
                     backoff.pause().await;
                 }
             }

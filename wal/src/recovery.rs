@@ -6,11 +6,10 @@ use futures::{Stream, StreamExt, stream};
 use ostraca_model::{Error, Incarnation, Result, Slot};
 use ostraca_store::{Outcome, Store};
 
-use crate::batch::{SEAL, encode_seal};
+use crate::batch::{SEAL, SlotReader, encode_seal};
 use crate::{Batch, MOST_IN_FLIGHT, slot_name};
 
 const PROBES_IN_FLIGHT: usize = 64;
-const READS_IN_FLIGHT: usize = 16;
 
 #[derive(PartialEq, Eq)]
 enum Holds {
@@ -49,17 +48,31 @@ pub fn leftovers(seal: Slot) -> Range<Slot> {
     seal.next()..Slot(seal.0 + MOST_IN_FLIGHT as u64)
 }
 
-/// The wanted streams of each slot, in order.
+/// The wanted streams of each slot, in order. `slots` ends at the seal.
 pub fn replay<'a>(
     store: &'a Store,
     log: Incarnation,
     slots: Range<Slot>,
     wanted: &'a (impl Fn(u64) -> bool + Sync),
+    slots_in_flight: usize,
 ) -> impl Stream<Item = Result<Batch>> + Send + 'a {
     let read = move |slot| async move {
-        Batch::decode(log, slot, &store.read_existing(&slot_name(log, slot)).await?, wanted)
+        let content = store.read_existing(&slot_name(log, slot)).await?;
+        Ok((slot, SlotReader { log, slot, wanted }.read(&content, slot.next() == slots.end)?))
     };
-    stream::iter(slots.start.0..slots.end.0).map(Slot).map(read).buffered(READS_IN_FLIGHT)
+    let mut next_commit = None;
+    let check_unbroken = move |read: Result<(Slot, (Range<u64>, Batch))>| {
+        let (slot, (commits, batch)) = read?;
+        if next_commit.replace(commits.end).is_some_and(|next| next != commits.start) {
+            return Err(Error::damaged(slot_name(log, Slot(slot.0 - 1)), "it is cut short"));
+        }
+        Ok(batch)
+    };
+    stream::iter(slots.start.0..slots.end.0)
+        .map(Slot)
+        .map(read)
+        .buffered(slots_in_flight)
+        .map(check_unbroken)
 }
 
 async fn first_without_batch(store: &Store, log: Incarnation, from: Slot) -> Result<(Slot, Holds)> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use ostraca_model::{ErrorKind, Incarnation, Result, Slot};
-use ostraca_store::{PutFault, RequestKind, TestStore};
+use ostraca_store::{PutFault, RequestKind, Store, TestStore};
 use ostraca_wal::{Log, replay, seal};
 use tokio::time::{Instant, sleep};
 
@@ -14,20 +14,32 @@ const ID: Incarnation = Incarnation(1);
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
 fn start() -> (TestStore, Log) {
+    start_on(TestStore::default())
+}
+
+fn start_appending() -> (TestStore, Log) {
     let store = TestStore::default();
+    store.set_appends(true);
+    start_on(store)
+}
+
+fn start_on(store: TestStore) -> (TestStore, Log) {
     store.set_sync_delay(ROUND_TRIP);
     let log = Log::start(store.handle(), ID);
     (store, log)
 }
 
 async fn write(log: &Log, record: impl Into<Bytes>) -> Result<()> {
-    log.wait_until_durable(log.append(7, record.into())?.slot).await
+    log.wait_until_durable(log.append(7, record.into())?.commit).await
 }
 
 async fn recover(store: &TestStore) -> Result<Vec<Bytes>> {
-    let store = store.handle();
-    let end = seal(&store, ID, Slot(0)).await?;
-    let batches: Vec<_> = replay(&store, ID, Slot(0)..end, &|s| s == 7).try_collect().await?;
+    recover_from(&store.handle()).await
+}
+
+async fn recover_from(store: &Store) -> Result<Vec<Bytes>> {
+    let end = seal(store, ID, Slot(0)).await?;
+    let batches: Vec<_> = replay(store, ID, Slot(0)..end, &|s| s == 7, 4).try_collect().await?;
     Ok(batches.into_iter().flat_map(|batch| batch.records).map(|(_, record)| record).collect())
 }
 
@@ -82,13 +94,59 @@ async fn a_stalled_put_is_hedged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sealed_log_acknowledges_nothing_more() {
-    let (store, log) = start();
-    write(&log, "kept").await.unwrap();
-    assert_eq!(recover(&store).await.unwrap(), ["kept"]);
-    assert_eq!(write(&log, "late").await.unwrap_err().kind(), &ErrorKind::Unknown);
-    assert_eq!(log.fenced().await.kind(), &ErrorKind::Fenced);
-    assert_eq!(write(&log, "later").await.unwrap_err().kind(), &ErrorKind::Unavailable);
-    assert_eq!(recover(&store).await.unwrap(), ["kept"]);
+    let folder = tempfile::tempdir().unwrap();
+    let runtime = ostraca_runtime::Runtime::simulated(0, 0, Default::default());
+    let directory =
+        Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime).unwrap();
+    for store in [start().0.handle(), start_appending().0.handle(), directory] {
+        let log = Log::start(store.clone(), ID);
+        write(&log, "first").await.unwrap();
+        write(&log, "second").await.unwrap();
+        assert_eq!(recover_from(&store).await.unwrap(), ["first", "second"]);
+        assert_eq!(write(&log, "late").await.unwrap_err().kind(), &ErrorKind::Unknown);
+        assert_eq!(log.fenced().await.kind(), &ErrorKind::Fenced);
+        assert_eq!(write(&log, "later").await.unwrap_err().kind(), &ErrorKind::Unavailable);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_and_large_batches_mix_in_appended_slots() {
+    let (store, log) = start_appending();
+    let sizes = [1, 1, 5 << 20, 5 << 20, 1, 600 << 10, 600 << 10, 1, 5 << 20, 1];
+    let records: Vec<Bytes> = (0..).zip(sizes).map(|(n, size)| vec![n; size].into()).collect();
+    let writers = (0..).zip(&records).map(async |(n, record)| {
+        sleep(ROUND_TRIP * n * 2 / 3).await;
+        write(&log, record.clone()).await
+    });
+    try_join_all(writers).await.unwrap();
+    assert!(recover(&store).await.unwrap() == records);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_very_last_append_may_be_torn() {
+    let (store, log) = start_appending();
+    let mut ends = Vec::new();
+    for record in ["a", "b", "c"] {
+        write(&log, record).await.unwrap();
+        ends.push(store.objects()["log/1/0"].len());
+    }
+    let whole = store.objects()["log/1/0"].clone();
+    for at in 0..whole.len() {
+        let mut damaged = whole.to_vec();
+        damaged[at] ^= 1;
+        store.tamper("log/1/0", Some(damaged.into()));
+        match recover(&store).await {
+            Ok(records) => assert!(at >= ends[1] && records == ["a", "b"]),
+            Err(error) => assert!(at < ends[1] && error.kind() == &ErrorKind::DataLoss),
+        }
+    }
+
+    let (store, log) = start_appending();
+    for record in [vec![0], vec![1; 1 << 20], vec![2]] {
+        write(&log, record).await.unwrap();
+    }
+    store.tamper("log/1/0", Some(store.objects()["log/1/0"].slice(..ends[0])));
+    assert_eq!(recover(&store).await.unwrap_err().kind(), &ErrorKind::DataLoss);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,8 @@
 //! A store for tests. It panics on list, copy and rename, records every request, can be slow
 //! or faulty, and forgets what was not synced when it is told of a crash.
 
+mod appending;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -33,6 +35,7 @@ struct State {
     sync_delay: Duration,
     get_delay: Duration,
     faults: Option<FaultPlan>,
+    appends: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +66,18 @@ pub enum RequestKind {
 
 impl TestStore {
     pub fn handle(&self) -> crate::Store {
-        crate::Store::on(Arc::new(self.clone()))
+        let objects: Arc<dyn ObjectStore> = Arc::new(self.clone());
+        match self.0.lock().appends {
+            true => {
+                crate::Store::new("test://", appending::Appending { objects, store: self.clone() })
+            }
+            false => crate::Store::new("test://", objects),
+        }
+    }
+
+    /// Makes later handles act like a directory rather than a bucket.
+    pub fn set_appends(&self, appends: bool) {
+        self.0.lock().appends = appends;
     }
 
     /// A put is visible at once, but is synced and answered only after `delay`.
@@ -86,6 +100,14 @@ impl TestStore {
         let unsynced =
             |(name, content): &(&String, &Bytes)| state.synced.get(*name) != Some(content);
         let lost = state.visible.iter().filter(unsynced).count();
+        for (name, synced) in &mut state.synced {
+            // Half of an append that was under way reaches the disk.
+            if let Some(grown) =
+                state.visible.get(name).filter(|visible| visible.starts_with(synced))
+            {
+                *synced = grown.slice(..synced.len().midpoint(grown.len()));
+            }
+        }
         state.visible = state.synced.clone();
         lost
     }

@@ -1,0 +1,74 @@
+//! The test store with a directory's one extra power.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::{ObjectStore, UpdateVersion};
+
+use super::{PutFault, RequestKind, TestStore, wait};
+use crate::backend::{Backend, Fault};
+use crate::{Outcome, Version};
+
+pub struct Appending {
+    pub store: TestStore,
+    /// The same store.
+    pub objects: Arc<dyn ObjectStore>,
+}
+
+#[async_trait]
+impl Backend for Appending {
+    async fn put(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        self.objects.put(name, expected, content).await
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
+        self.objects.get(name).await
+    }
+
+    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+        self.objects.get_range(name, range).await
+    }
+
+    async fn delete(&self, names: &[String]) -> Result<(), Fault> {
+        self.objects.delete(names).await
+    }
+
+    fn can_append(&self) -> bool {
+        true
+    }
+
+    async fn append(
+        &self,
+        name: &str,
+        offset: u64,
+        content: Bytes,
+        rival: &str,
+    ) -> Result<Outcome, Fault> {
+        self.store.record(RequestKind::Put, &name.into(), content.len());
+        let (grown, fault, sync_delay) = {
+            let state = &mut *self.store.0.lock();
+            let fault = state.faults.as_mut().and_then(|plan| plan(name));
+            let Some(object) = state.visible.get_mut(name) else { return Ok(Outcome::Lost) };
+            if fault == Some(PutFault::Refuse) {
+                return Err("refused by the fault plan".into());
+            }
+            *object = [&object[..offset as usize], &content].concat().into();
+            (object.clone(), fault, state.sync_delay)
+        };
+        wait(sync_delay).await;
+        let mut state = self.store.0.lock();
+        state.synced.insert(name.to_owned(), grown);
+        match fault {
+            Some(PutFault::LoseReply) => Err("reply lost by the fault plan".into()),
+            _ if state.visible.contains_key(rival) => Ok(Outcome::Lost),
+            _ => Ok(Outcome::Won),
+        }
+    }
+}
