@@ -61,7 +61,11 @@ impl Rig {
         self.lines.push(vec![
             workload.to_owned(),
             format!("{:.0}", timing.rows_per_second()),
-            format!("{:.1}", timing.millis_at(0.5)),
+            if timing.call_micros.is_empty() {
+                "-".into()
+            } else {
+                format!("{:.1}", timing.millis_at(0.5))
+            },
             format!("{:.1}", count(RequestKind::Put, "log/") / timing.elapsed.as_secs_f64()),
             format!("{:.0}", puts * 1e6),
             format!("{:.0}", gets * 1e6),
@@ -113,10 +117,10 @@ async fn time_writes(rig: &mut Rig, runtime: &Runtime) -> Result<()> {
         sleep_until(started + Duration::from_micros(rows.start * 100)).await;
         write(rows).await
     };
-    rig.record(
-        "10,000 single writes a second",
-        drive(0..80_000, single_rows(1500), WORKLOAD_TIME, paced).await?,
-    );
+    let mut timing = drive(0..80_000, single_rows(1500), WORKLOAD_TIME, paced).await?;
+    // These calls' times include the wait for their turn.
+    timing.call_micros.clear();
+    rig.record("10,000 single writes a second", timing);
 
     let increment = async |_| {
         Ok(counter.modify("row", vec![mutations::increment(FAMILY, "n", 1)]).await.map(drop)?)

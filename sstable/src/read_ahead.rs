@@ -21,8 +21,10 @@ use crate::tail::Tail;
 const FIRST_WINDOW_BYTES: u64 = 64 << 10;
 /// Fits the processor's cache, and is enough for a store that answers at once.
 const QUICK_WINDOW_BYTES: u64 = 512 << 10;
-const LARGEST_WINDOW_BYTES: u64 = 2 << 20;
+const LARGEST_WINDOW_BYTES: u64 = 4 << 20;
 const MOST_WINDOWS: usize = 16;
+/// A file's windows cannot be planned without its index.
+const TAILS_AHEAD: usize = 3;
 
 pub struct ReadAhead {
     /// In reading order. The first holds the block that was last asked for.
@@ -74,7 +76,7 @@ impl ReadAhead {
             self.request(&wanted, false).map_err(damaged)?;
         }
         if (&mut self.windows[0].content).now_or_never().is_none() {
-            self.depth = MOST_WINDOWS.min(self.depth * 2);
+            self.depth = MOST_WINDOWS.min(self.depth * 4);
         }
         self.fill(&wanted).map_err(damaged)?;
 
@@ -122,10 +124,9 @@ impl ReadAhead {
             1 => QUICK_WINDOW_BYTES.min(self.window_bytes * 4),
             _ => LARGEST_WINDOW_BYTES.min(self.window_bytes * 4),
         };
-        if ahead && let Some(next) = wanted.files.get(wanted.file + 1).cloned() {
-            let near_the_end =
-                file.info.bytes - bytes.end < LARGEST_WINDOW_BYTES * self.depth as u64;
-            if near_the_end && next.cached_tail().is_none() {
+        if ahead && self.window_bytes == LARGEST_WINDOW_BYTES {
+            let coming = wanted.files.iter().skip(wanted.file + 1).take(TAILS_AHEAD);
+            for next in coming.filter(|next| next.cached_tail().is_none()).cloned() {
                 // Whoever needs the tail will meet any error again.
                 drop(uninterrupted(async move { next.tail().await.ok() }));
             }

@@ -153,7 +153,7 @@ impl HostedTable {
                 hosted.flush(session).await
             }
         };
-        try_join_all(self.tablets.iter().map(|hosted| run_on(hosted))).await?;
+        try_join_all(self.tablets.iter().map(run_on)).await?;
         session.trim_log().await
     }
 
