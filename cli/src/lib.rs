@@ -23,6 +23,8 @@ use tonic::transport::Server;
 
 /// What a request that is waiting for memory may have sent meanwhile.
 const STREAM_WINDOW_BYTES: u32 = 512 << 10;
+/// So few that waiting requests cannot fill the connection's window and starve an admitted one.
+const STREAMS_PER_CONNECTION: u32 = CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES - 48;
 /// Frees what a vanished client's half-sent requests and unread scans hold.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -31,6 +33,8 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 pub struct NodeSettings {
     /// Where the commit log goes, if not in the main store.
     pub log_store: Option<Store>,
+    /// Start even if a log is out of reach, giving up the writes that only it holds.
+    pub abandon_log: bool,
     pub memory_bytes: usize,
     pub undelete_window: Duration,
 }
@@ -39,6 +43,7 @@ impl Default for NodeSettings {
     fn default() -> Self {
         Self {
             log_store: None,
+            abandon_log: false,
             memory_bytes: 2 << 30,
             undelete_window: Duration::from_secs(24 * 60 * 60),
         }
@@ -61,9 +66,10 @@ impl Node {
         runtime: Runtime,
     ) -> Result<Self> {
         let Listener { address, connections } = listener;
-        let NodeSettings { log_store, memory_bytes, undelete_window } = settings;
+        let NodeSettings { log_store, abandon_log, memory_bytes, undelete_window } = settings;
         let memory = MemoryPlan::new(memory_bytes);
-        let master_settings = MasterSettings { log_store: log_store.clone(), undelete_window };
+        let master_settings =
+            MasterSettings { log_store: log_store.clone(), abandon_log, undelete_window };
         let master =
             Master::start(address.clone(), store.clone(), master_settings, runtime.clone()).await?;
         let master_client =
@@ -87,6 +93,7 @@ impl Node {
         let serving = Server::builder()
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
             .max_frame_size(FRAME_BYTES)
             .http2_keepalive_interval(Some(KEEPALIVE))
             .http2_keepalive_timeout(Some(KEEPALIVE))
@@ -112,6 +119,10 @@ impl Node {
     /// Flushes everything, so that the next start replays nothing, and stops serving.
     pub async fn stop(self) -> Result<()> {
         self.tablets.drain().await?;
+        // The next start may keep its log elsewhere, and could then never delete this one.
+        if let Err(error) = self.master.sweep_now().await {
+            tracing::warn!("some garbage is left for the next start: {error}");
+        }
         drop(self.stop_serving);
         tokio::time::timeout(LAST_ANSWERS, self.serving).await.ok();
         Ok(())

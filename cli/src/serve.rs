@@ -61,6 +61,11 @@ pub struct Flags {
     #[arg(long, env = "OSTRACA_INSECURE", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     insecure: Option<bool>,
 
+    /// Start although the log store is lost for good, giving up the writes that only it held
+    #[arg(long)]
+    #[serde(skip)]
+    abandon_log: bool,
+
     /// A TOML file whose keys are the names of these flags
     #[arg(long, env = "OSTRACA_CONFIG", value_name = "FILE")]
     #[serde(skip)]
@@ -82,12 +87,13 @@ impl Flags {
             memory: self.memory.or(file.memory),
             undelete_window: self.undelete_window.or(file.undelete_window),
             insecure: self.insecure.or(file.insecure),
-            config: None,
+            ..self
         })
     }
 
     fn node_settings(&self) -> Result<NodeSettings> {
-        let mut settings = NodeSettings::default();
+        let mut settings =
+            NodeSettings { abandon_log: self.abandon_log, ..NodeSettings::default() };
         if let Some(memory) = self.memory {
             ensure!(
                 memory >= LEAST_MEMORY,

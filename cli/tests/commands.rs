@@ -103,6 +103,10 @@ fn tables_groups_and_snapshots_are_managed() {
     }
     server.run("snapshot delete s");
     assert_eq!(server.run("snapshot list").lines().count(), 1);
+    server.run("table drop copy");
+    server.run("table create copy");
+    server.assert_fails("table drop copy --purge", "both a live table and a deleted one");
+    server.run("table drop copy");
     server.run("table drop copy --purge");
     server.assert_fails("table undelete copy", "no deleted table");
 

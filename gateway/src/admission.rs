@@ -7,13 +7,15 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http_body::Frame;
 use http_body_util::BodyExt;
 use ostraca_model::limits;
-use ostraca_runtime::Budget;
+use ostraca_runtime::{Budget, Charge};
+use tokio::time::{Sleep, sleep};
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 use tonic::server::NamedService;
@@ -21,6 +23,9 @@ use tower::Service;
 
 /// Smaller requests go straight in, so that reads never queue behind bulk writes.
 const SMALL_MESSAGE_BYTES: usize = 16 << 10;
+
+/// A request that takes longer than this to arrive stops holding up the others.
+const UPLOAD_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Admission<S> {
@@ -55,12 +60,13 @@ where
         Box::pin(async move {
             let first = request.body_mut().frame().await;
             let bytes = first.as_ref().and_then(|frame| message_bytes(frame.as_ref().ok()?));
-            let mut _charge = None;
+            let mut upload = None;
             if let Some(bytes @ SMALL_MESSAGE_BYTES..=limits::MESSAGE_BYTES) = bytes {
                 budget.wait_for_room().await;
-                _charge = Some(budget.charge(bytes));
+                upload = Some((Arc::new(budget.charge(bytes)), Box::pin(sleep(UPLOAD_TIME))));
             }
-            service.call(request.map(|rest| Resumed { first, rest })).await
+            let _until_answered = upload.as_ref().map(|(charge, _)| charge.clone());
+            service.call(request.map(|rest| Resumed { first, rest, upload })).await
         })
     }
 }
@@ -73,6 +79,7 @@ fn message_bytes(frame: &Frame<Bytes>) -> Option<usize> {
 pub struct Resumed {
     first: Option<Result<Frame<Bytes>, tonic::Status>>,
     rest: Body,
+    upload: Option<(Arc<Charge>, Pin<Box<Sleep>>)>,
 }
 
 impl http_body::Body for Resumed {
@@ -83,6 +90,11 @@ impl http_body::Body for Resumed {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, tonic::Status>>> {
+        if let Some((charge, _)) =
+            self.upload.take_if(|(_, time)| time.as_mut().poll(context).is_ready())
+        {
+            charge.release();
+        }
         match self.first.take() {
             Some(first) => Poll::Ready(Some(first)),
             None => Pin::new(&mut self.rest).poll_frame(context),

@@ -13,6 +13,6 @@ mod tablet;
 pub use edit::{Committed, ServerEdit, TabletEdit};
 pub use garbage::{Garbage, Objects};
 pub use pages::PageId;
-pub use publisher::{Publisher, read};
+pub use publisher::{Publisher, Takeover, read};
 pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};
 pub use tablet::{Lane, RangeDrop, Run, TabletMeta};

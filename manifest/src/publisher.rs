@@ -14,7 +14,7 @@ use ostraca_store::{Store, Version};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::pages::{Layout, ROOT, Root};
-use crate::{Manifest, Objects, PageId};
+use crate::{Header, Manifest, Objects, PageId};
 
 const ROOT_NAME: &str = "root";
 /// Written once the root exists, so that a lost root is not mistaken for a new store.
@@ -52,9 +52,15 @@ async fn load(store: &Store, root: &[u8]) -> Result<(Manifest, Layout)> {
     Layout::load(store, ROOT.decode::<Root>(ROOT_NAME, root)?).await
 }
 
-impl Publisher {
-    /// Commits a new master epoch, which bars every earlier master. An empty store gets its root.
-    pub async fn take_over(store: Store, runtime: Runtime) -> Result<Self> {
+/// A manifest that has been read, but not yet taken over.
+pub struct Takeover {
+    committer: Committer,
+    is_marked: bool,
+}
+
+impl Takeover {
+    /// An empty store gets its root. Any other is only read.
+    pub async fn prepare(store: Store, runtime: Runtime) -> Result<Self> {
         let marker = store.read(MARKER_NAME).await?;
         if marker.as_ref().is_some_and(|marker| !marker.content.starts_with(&MARKER.magic)) {
             let location = store.location();
@@ -62,34 +68,50 @@ impl Publisher {
                 "{location} holds something else: its object {MARKER_NAME} does not mark a store"
             )));
         }
+        marker.iter().try_for_each(|marker| MARKER.decode::<()>(MARKER_NAME, &marker.content))?;
         let root = store.read(ROOT_NAME).await?;
-        let (manifest, mut layout) = match &root {
+        let (manifest, layout) = match &root {
             Some(root) => load(&store, &root.content).await?,
             None if marker.is_some() => return Err(Error::missing(ROOT_NAME)),
             None => Default::default(),
         };
-        let strays = match root {
-            Some(_) => stray_pages(&store, layout.next_page).await?,
-            None => Vec::new(),
-        };
-        layout.next_page = PageId { master_epoch: layout.next_page.master_epoch + 1, number: 0 };
         let mut committer = Committer { store, runtime, current: Arc::new(manifest), layout, root };
-        let mut first = committer.draft();
         if committer.root.is_none() {
+            let mut first = committer.draft();
             first.header.cluster = committer.runtime.random();
+            committer.publish(first).await?;
         }
+        Ok(Self { committer, is_marked: marker.is_some() })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.committer.current.header
+    }
+
+    /// Commits a new master epoch, which bars every earlier master.
+    pub async fn commit(self) -> Result<Publisher> {
+        let Self { mut committer, is_marked } = self;
+        let last = committer.layout.next_page;
+        let strays = match last.master_epoch {
+            0 => Vec::new(),
+            _ => stray_pages(&committer.store, last).await?,
+        };
+        committer.layout.next_page = PageId { master_epoch: last.master_epoch + 1, number: 0 };
+        let mut first = committer.draft();
         strays.into_iter().for_each(|page| first.discard(Objects::Page(page)));
         committer.publish(first).await?;
-        if marker.is_none() {
+        if !is_marked {
             committer.store.create_unique(MARKER_NAME, MARKER.encode(&())).await?;
         }
 
         let (changes, queue) = mpsc::channel(QUEUED_CHANGES);
         let (announce, published) = watch::channel(committer.current.clone());
         tokio::spawn(committer.run(queue, announce));
-        Ok(Self { changes, published })
+        Ok(Publisher { changes, published })
     }
+}
 
+impl Publisher {
     pub fn current(&self) -> Arc<Manifest> {
         self.published.borrow().clone()
     }

@@ -10,17 +10,19 @@ use ostraca_proto::control::{Opaque, TableCommand};
 use ostraca_proto::from_status;
 use ostraca_runtime::Backoff;
 
-use crate::Master;
+use crate::{Master, log_store};
 
 impl Master {
     /// The order matters. Revoking freezes each log's floor; the seal then ends the log; and
     /// recording the seal lets slots be deleted without making a false gap.
     pub(crate) async fn fence_all_servers(&self) -> Result<()> {
-        for server in self.manifest.current().header.servers.values() {
-            crate::log_store::check_reachable(server, self.log_store.as_ref())?;
-        }
-        let revoke = |manifest: &mut Manifest| {
-            for server in manifest.header.servers.values_mut() {
+        let current_logs = self.log_store.clone();
+        let revoke = move |manifest: &mut Manifest| {
+            for (log, server) in &mut manifest.header.servers {
+                if log_store::check_reachable(server, current_logs.as_ref()).is_err() {
+                    tracing::warn!("abandoning log {log}, and any writes that only it held");
+                    server.drained = true;
+                }
                 server.revoked = true;
                 server.unpublished_files.clear();
             }
@@ -43,9 +45,14 @@ impl Master {
     /// Registers an incarnation before it logs anything, so that its log can be found.
     pub(crate) async fn register(&self, address: String) -> Result<Incarnation> {
         let server = Server { address, log_store: self.log_store.clone(), ..Server::default() };
-        let register = |manifest: &mut Manifest| {
+        let last = self.manifest.current().header.last_incarnation;
+        let reserved = match &self.settings.log_store {
+            Some(logs) => log_store::reserve_log(logs, last, &self.runtime).await?,
+            None => last,
+        };
+        let register = move |manifest: &mut Manifest| {
             let header = &mut manifest.header;
-            header.last_incarnation = header.last_incarnation.next();
+            header.last_incarnation = header.last_incarnation.next().max(reserved);
             header.servers.insert(header.last_incarnation, server);
             Ok(header.last_incarnation)
         };
@@ -123,11 +130,14 @@ fn assignment(manifest: &Manifest, server: Incarnation, tables: &[TableId]) -> A
         let part = TableEntry { table: entry.table.clone(), tablets: owned.cloned().collect() };
         (!part.tablets.is_empty()).then(|| Arc::new(part))
     };
-    let logs = manifest.header.servers.iter();
+    let to_replay = |(&log, server): (&Incarnation, &Server)| {
+        let seal = server.seal?;
+        Some((log, if server.drained { seal } else { server.log_floor }..seal))
+    };
     Assignment {
         tables: tables.iter().filter_map(part).collect(),
         released: tables.iter().copied().filter(|id| !manifest.tables.contains_key(id)).collect(),
-        logs: logs.filter_map(|(&id, server)| Some((id, server.log_floor..server.seal?))).collect(),
+        logs: manifest.header.servers.iter().filter_map(to_replay).collect(),
     }
 }
 

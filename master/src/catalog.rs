@@ -195,6 +195,11 @@ impl Catalog<'_> {
         if removed.is_empty() {
             return Err(name.not_found());
         }
+        if removed.len() > 1 && removed.iter().any(|(_, entry)| entry.table.is_live()) {
+            return Err(Error::precondition(format!(
+                "{name} names both a live table and a deleted one; to purge both, drop the live one first"
+            )));
+        }
         removed.iter().try_for_each(|(_, entry)| check_unprotected(&entry.table))
     }
 

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ostraca_manifest::{LogStore, Publisher};
+use ostraca_manifest::{LogStore, Publisher, Takeover};
 use ostraca_model::{Error, Result};
 use ostraca_proto::connect;
 use ostraca_proto::control::TabletServerClient;
@@ -23,6 +23,8 @@ use ostraca_store::Store;
 pub struct MasterSettings {
     /// Where commit logs go, if not in the main store.
     pub log_store: Option<Store>,
+    /// Start even if a log is out of reach, giving up the writes that only it holds.
+    pub abandon_log: bool,
     /// How long a deleted table can be brought back.
     pub undelete_window: Duration,
 }
@@ -63,13 +65,21 @@ impl Master {
         runtime: Runtime,
     ) -> Result<Self> {
         store.probe(&runtime).await?;
-        let manifest = Publisher::take_over(store.clone(), runtime.clone()).await?;
-        let cluster = manifest.current().header.cluster;
-        let claim =
-            settings.log_store.as_ref().map(|logs| log_store::claim(logs, cluster, &runtime));
+        // A start that is refused must not have barred a master that is running.
+        let takeover = Takeover::prepare(store.clone(), runtime.clone()).await?;
+        let header = takeover.header();
+        let claim = settings
+            .log_store
+            .as_ref()
+            .map(|logs| log_store::claim(logs, header.cluster, &runtime));
+        let log_store = futures::future::OptionFuture::from(claim).await.transpose()?;
+        for server in header.servers.values().filter(|_| !settings.abandon_log) {
+            log_store::check_reachable(server, log_store.as_ref())?;
+        }
+        let manifest = takeover.commit().await?;
         let master = Self(Arc::new(Parts {
             address,
-            log_store: futures::future::OptionFuture::from(claim).await.transpose()?,
+            log_store,
             settings,
             manifest,
             store,
@@ -86,6 +96,11 @@ impl Master {
     /// Resolves if another master takes over.
     pub async fn fenced(&self) -> Error {
         self.manifest.fenced().await
+    }
+
+    /// Deletes now all garbage that nothing can reach.
+    pub async fn sweep_now(&self) -> Result<()> {
+        self.sweep(Duration::ZERO).await.map(drop)
     }
 
     fn logs(&self) -> &Store {

@@ -5,9 +5,9 @@
 
 use ostraca_manifest::{LogStore, Server};
 use ostraca_model::codec::Format;
-use ostraca_model::{Error, Result};
+use ostraca_model::{Error, Incarnation, Result};
 use ostraca_runtime::Runtime;
-use ostraca_store::Store;
+use ostraca_store::{Outcome, Store};
 
 const MARK_NAME: &str = "ostraca";
 /// Holds the cluster's id, then the log store's own.
@@ -31,6 +31,20 @@ pub async fn claim(store: &Store, cluster: u64, runtime: &Runtime) -> Result<Log
     }
 }
 
+/// The first incarnation after `last` that no copy of this cluster has a log for in `store`.
+/// Two that shared a log would replay each other's writes.
+pub async fn reserve_log(
+    store: &Store,
+    last: Incarnation,
+    runtime: &Runtime,
+) -> Result<Incarnation> {
+    let (mut log, mark) = (last.next(), MARK.encode(&(0, runtime.random())));
+    while store.create(&format!("log/{log}/reserved"), mark.clone()).await? == Outcome::Lost {
+        log = log.next();
+    }
+    Ok(log)
+}
+
 /// Fails if the server's log may hold writes and is not in the store that `current` names.
 pub fn check_reachable(server: &Server, current: Option<&LogStore>) -> Result<()> {
     if server.drained
@@ -43,6 +57,7 @@ pub fn check_reachable(server: &Server, current: Option<&LogStore>) -> Result<()
     });
     Err(Error::precondition(format!(
         "the last server did not stop cleanly, and its log is elsewhere; \
-         start {how} and stop with SIGTERM before you move the log"
+         start {how} and stop with SIGTERM before you move the log. If that store is lost for \
+         good, --abandon-log starts without the writes that only it held"
     )))
 }

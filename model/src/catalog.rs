@@ -168,7 +168,7 @@ pub enum CatalogChange {
     UndeleteTable {
         name: TableName,
     },
-    /// Removes the tables of this name, live or deleted, for good.
+    /// Removes the live table of this name, or the deleted ones, for good.
     PurgeTable {
         name: TableName,
     },

@@ -39,16 +39,19 @@ impl Bucket<'_> {
         let client: Arc<dyn ObjectStore> = match self.scheme {
             "s3" => {
                 let s3 = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
-                let sources = [
-                    S3::AccessKeyId,
-                    S3::WebIdentityTokenFile,
-                    S3::ContainerCredentialsRelativeUri,
-                    S3::ContainerCredentialsFullUri,
+                let sources: [&[S3]; 4] = [
+                    &[S3::AccessKeyId],
+                    &[S3::WebIdentityTokenFile, S3::RoleArn],
+                    &[S3::ContainerCredentialsRelativeUri],
+                    &[S3::ContainerCredentialsFullUri, S3::ContainerAuthorizationTokenFile],
                 ];
-                let found = sources.iter().any(|key| s3.get_config_value(key).is_some());
+                let found = sources
+                    .iter()
+                    .any(|keys| keys.iter().all(|key| s3.get_config_value(key).is_some()));
                 self.require(found, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")?;
                 let plain = s3
-                    .get_config_value(&S3::Endpoint)
+                    .get_config_value(&S3::S3Endpoint)
+                    .or(s3.get_config_value(&S3::Endpoint))
                     .is_some_and(|url| url.starts_with("http://"));
                 let allowed = s3.get_config_value(&S3::Client(ClientConfigKey::AllowHttp));
                 if plain && allowed.is_none_or(|allowed| allowed == "false") {
@@ -78,14 +81,16 @@ impl Bucket<'_> {
             _ => {
                 let azure =
                     MicrosoftAzureBuilder::from_env().with_container_name(name).with_retry(retry);
-                let sources = [
-                    Azure::AccessKey,
-                    Azure::SasKey,
-                    Azure::Token,
-                    Azure::ClientSecret,
-                    Azure::FederatedTokenFile,
+                let sources: [&[Azure]; 5] = [
+                    &[Azure::AccessKey],
+                    &[Azure::SasKey],
+                    &[Azure::Token],
+                    &[Azure::ClientId, Azure::AuthorityId, Azure::ClientSecret],
+                    &[Azure::ClientId, Azure::AuthorityId, Azure::FederatedTokenFile],
                 ];
-                let found = sources.iter().any(|key| azure.get_config_value(key).is_some());
+                let found = sources
+                    .iter()
+                    .any(|keys| keys.iter().all(|key| azure.get_config_value(key).is_some()));
                 self.require(found, "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY")?;
                 Arc::new(azure.with_config(Azure::Client(timeout), deadline).build()?)
             }

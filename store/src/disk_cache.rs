@@ -91,7 +91,8 @@ impl Store {
 
     /// Like [`Self::create_unique`], for an object that will be read with [`Self::read_part`].
     pub async fn create_large(&self, name: &Arc<str>, content: Bytes) -> Result<()> {
-        self.create_unique(name, content.clone()).await?;
+        let unhurried = Self { urgent: self.backend.clone(), ..self.clone() };
+        unhurried.create_unique(name, content.clone()).await?;
         if let Some(cache) = &self.disk_cache {
             cache.insert(name, 0, content).await;
         }

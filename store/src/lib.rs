@@ -33,7 +33,7 @@ const URGENT_PUT_BYTES: usize = 8 << 20;
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
-    /// For small puts. In a bucket it has its own connections and a short deadline.
+    /// For the log and the manifest. In a bucket it has its own connections and a short deadline.
     urgent: Arc<dyn Backend>,
     disk_cache: Option<Arc<disk_cache::DiskCache>>,
     location: Arc<str>,

@@ -19,7 +19,9 @@ use crate::session::Session;
 /// A job that builds full-size files takes this many permits; a smaller one takes fewer.
 pub const JOB_SHARES: usize = 16;
 
-/// The write rate with one run too many. Each further run halves it.
+const LONGEST_WAIT_FOR_MERGE: Duration = Duration::from_secs(5);
+
+/// The write rate of a tablet that has all the runs it should. Each further run halves it.
 const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
 const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
 
@@ -74,7 +76,7 @@ impl HostedTablet {
 
     /// Slows writers smoothly while compaction is behind.
     pub async fn pace(&self, bytes: usize) {
-        let Some(excess) = self.tablet.meta().runs.len().checked_sub(MOST_RUNS + 1) else { return };
+        let Some(excess) = self.tablet.meta().runs.len().checked_sub(MOST_RUNS) else { return };
         let rate =
             (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND);
         let turn = {
@@ -87,6 +89,18 @@ impl HostedTablet {
         };
         if turn > Instant::now() {
             tokio::time::sleep_until(turn).await;
+        }
+    }
+
+    /// Gives compaction a while to make room for one more run. Waiting for good would stop
+    /// writes for as long as a large tablet's merge takes.
+    pub async fn wait_for_fewer_runs(&self) {
+        let give_up = Instant::now() + LONGEST_WAIT_FOR_MERGE;
+        while self.is_live.load(Relaxed)
+            && self.tablet.meta().runs.len() >= MOST_RUNS
+            && Instant::now() < give_up
+        {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 

@@ -81,6 +81,7 @@ impl Session {
             hosted.flush_is_queued.store(true, Relaxed);
             let (session, hosted) = (self.clone(), hosted.clone());
             tokio::spawn(async move {
+                hosted.wait_for_fewer_runs().await;
                 rest_after_failure("flush", hosted.flush(&session).await).await;
                 hosted.flush_is_queued.store(false, Relaxed);
                 session.needs_maintenance.notify_one();

@@ -64,7 +64,7 @@ impl Sim {
 pub struct Machine {
     runtime: Runtime,
     store: TestStore,
-    settings: NodeSettings,
+    pub settings: NodeSettings,
 }
 
 impl Machine {

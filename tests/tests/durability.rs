@@ -10,7 +10,7 @@ use futures::future::join_all;
 use ostraca_client::{Query, Table, mutations};
 use ostraca_model::{Aggregator, ErrorKind, FamilySettings};
 use ostraca_proto::data::Idempotency;
-use ostraca_store::PutFault;
+use ostraca_store::{PutFault, TestStore};
 use ostraca_tests::{Sim, all_rows, contents, fill, key};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -169,6 +169,46 @@ fn the_log_is_kept_for_an_idle_tablet_while_a_busy_one_is_flushed() {
         assert_eq!(contents(&live.client.table("idle")).await, ["row f:q=kept"]);
         assert_eq!(all_rows(&live.client.table("busy")).await.len(), 20);
     });
+}
+
+#[test]
+fn a_missing_log_store_is_refused_without_harm_unless_it_is_abandoned() {
+    let mut sim = Sim::new(0);
+    sim.settings.log_store = Some(TestStore::default().handle());
+    sim.power_on(async |mut machine| {
+        let running = machine.start("running").await.unwrap();
+        let table = running.create("t", &["f"]).await;
+        machine.settings.log_store = Some(TestStore::default().handle());
+        let refusal = machine.start("mistaken").await.err().unwrap();
+        assert!(refusal.to_string().contains("--abandon-log"), "{refusal}");
+        put(&table, "flushed", "1").await.unwrap();
+        table.flush().await.unwrap();
+        put(&table, "logged", "2").await.unwrap();
+    });
+    (sim.settings.log_store, sim.settings.abandon_log) = (None, true);
+    sim.run(async |live| assert_eq!(contents(&live.client.table("t")).await, ["flushed f:q=1"]));
+}
+
+#[test]
+fn a_copy_of_a_store_keeps_its_log_apart_in_a_shared_log_store() {
+    let (mut original, mut copy) = (Sim::new(0), Sim::new(100));
+    original.settings.log_store = Some(TestStore::default().handle());
+    original.run(async |live| {
+        live.create("t", &["f"]).await;
+        live.node.stop().await.unwrap();
+    });
+    copy.settings = original.settings.clone();
+    original
+        .store
+        .objects()
+        .into_iter()
+        .for_each(|(name, content)| copy.store.tamper(&name, Some(content)));
+    for (sim, row) in [(&mut copy, "copy"), (&mut original, "original")] {
+        sim.run(async |live| put(&live.client.table("t"), row, "1").await.unwrap());
+    }
+    for (sim, row) in [(&mut copy, "copy f:q=1"), (&mut original, "original f:q=1")] {
+        sim.run(async |live| assert_eq!(contents(&live.client.table("t")).await, [row]));
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ostraca_client::mutations;
-use ostraca_manifest::{Lane, Objects, Publisher, RangeDrop, Run, Server, TableEntry, TabletMeta};
+use ostraca_manifest::{Lane, Objects, RangeDrop, Run, Server, TableEntry, TabletMeta, Takeover};
 use ostraca_model::*;
 use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
 use ostraca_runtime::{MemoryNetwork, Runtime};
@@ -103,7 +103,8 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     let store = TestStore::default();
     ostraca_wal::seal(&store.handle(), Incarnation(1), Slot(1)).await.unwrap();
     let runtime = Runtime::simulated(0, 1_000_000, MemoryNetwork::default());
-    let publisher = Publisher::take_over(store.handle(), runtime).await.unwrap();
+    let publisher =
+        Takeover::prepare(store.handle(), runtime).await.unwrap().commit().await.unwrap();
     let commit = publisher.commit(move |manifest| {
         let snapshot = Snapshot::new(SnapshotName::new("projects/p/instances/i", "s")?, 5, Some(6));
         let (name, options) = ("projects/p/instances/i/tables/t".parse()?, TableOptions::default());

@@ -209,6 +209,27 @@ fn writers_wait_for_memory_and_go_on_when_the_table_that_held_it_is_gone() {
 }
 
 #[test]
+fn writers_are_slowed_but_not_stopped_while_compaction_cannot_keep_up() {
+    Sim::new(0).run(async |live| {
+        let table = live.create("t", &["f"]).await;
+        // Compactions read; flushes and writes do not.
+        live.store.set_get_delay(1000 * HOUR);
+        let mut times = Vec::new();
+        for round in 0..14 {
+            let started = tokio::time::Instant::now();
+            fill(&table, round * 1500..(round + 1) * 1500, "f", 0, 1000).await;
+            times.push(started.elapsed());
+            table.flush().await.unwrap();
+        }
+        assert!(times[..8].iter().all(Duration::is_zero), "{times:?}");
+        assert!(
+            times[8..].is_sorted_by(|a, b| a < b) && times[13] < Duration::from_secs(1),
+            "{times:?}"
+        );
+    });
+}
+
+#[test]
 fn a_damaged_file_does_not_stop_newer_ones_from_being_merged() {
     Sim::new(0).run(async |live| {
         let table = live.create("t", &["f"]).await;

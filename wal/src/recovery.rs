@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
 use ostraca_model::{Error, Incarnation, Result, Slot};
 use ostraca_store::{Outcome, Store};
@@ -30,9 +31,10 @@ pub async fn seal(store: &Store, log: Incarnation, floor: Slot) -> Result<Slot> 
         if holds == Holds::Seal {
             return Ok(slot);
         }
-        // The writer starts a slot this far on only once it has stored the empty one.
-        let beyond = Slot(slot.0 + MOST_IN_FLIGHT as u64);
-        if probe(store, log, beyond).await? != Holds::Nothing
+        // The writer starts slots this far on only once it has stored the empty one.
+        let beyond = (slot.0..).skip(MOST_IN_FLIGHT).take(PROBES_IN_FLIGHT);
+        let beyond = try_join_all(beyond.map(|slot| probe(store, log, Slot(slot)))).await?;
+        if beyond.iter().any(|holds| *holds != Holds::Nothing)
             && probe(store, log, slot).await? == Holds::Nothing
         {
             return Err(Error::missing(slot_name(log, slot)));
@@ -80,7 +82,7 @@ async fn first_without_batch(store: &Store, log: Incarnation, from: Slot) -> Res
     let (mut start, mut width) = (from.0, 1);
     loop {
         let probes = (start..start + width as u64).map(|slot| probe(store, log, Slot(slot)));
-        for (slot, holds) in (start..).zip(futures::future::try_join_all(probes).await?) {
+        for (slot, holds) in (start..).zip(try_join_all(probes).await?) {
             if holds != Holds::Batch {
                 return Ok((Slot(slot), holds));
             }

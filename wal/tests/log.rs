@@ -162,6 +162,16 @@ async fn an_outage_refuses_writes_and_then_passes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stretch_of_lost_slots_is_not_taken_for_the_end() {
+    let (store, log) = start();
+    for _ in 0..50 {
+        write(&log, "a").await.unwrap();
+    }
+    (1..49).for_each(|slot| store.tamper(&format!("log/1/{slot}"), None));
+    assert_eq!(recover(&store).await.unwrap_err().kind(), &ErrorKind::DataLoss);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_damaged_or_misplaced_slot_is_data_loss() {
     let (store, log) = start();
     for record in ["a", "b", "c", "d"] {
