@@ -57,14 +57,16 @@ fn write_member(out: &mut impl Write, opening: &str, bytes: &[u8]) -> io::Result
 /// stored data can neither break a line nor drive the terminal.
 fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     let needs_escape = |character: char| character.is_control() || character == '\\';
+    let mut text = Vec::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for part in chunk.valid().split_inclusive(needs_escape) {
             let plain = part.strip_suffix(needs_escape).unwrap_or(part);
-            write!(out, "{plain}{}", part.as_bytes()[plain.len()..].escape_ascii())?;
+            text.extend_from_slice(plain.as_bytes());
+            text.extend(part.as_bytes()[plain.len()..].escape_ascii());
         }
-        write!(out, "{}", chunk.invalid().escape_ascii())?;
+        text.extend(chunk.invalid().escape_ascii());
     }
-    Ok(())
+    out.write_all(&text)
 }
 
 pub fn print_table<const N: usize>(

@@ -116,7 +116,7 @@ fn a_scan_reads_ahead_in_few_requests_and_a_short_one_reads_little() {
 #[test]
 fn a_read_of_one_group_touches_no_other_and_a_loaded_in_memory_group_costs_nothing() {
     let mut sim = Sim::new(0);
-    // The in-memory group fits in its share of this, but not in the block cache.
+    // The in-memory group fits in its share of this, and the other overflows the block cache.
     sim.settings.memory_bytes = 16 << 20;
     sim.run(async |live| {
         let table = live.create("t", &["big", "hot"]).await;
@@ -143,6 +143,7 @@ fn a_read_of_one_group_touches_no_other_and_a_loaded_in_memory_group_costs_nothi
             assert_eq!(scan(family).await, 2999);
             let requests = gets(&live);
             assert!(!requests.is_empty());
+            assert!(family == "big" || requests.len() == hot_files.len(), "each is loaded whole");
             assert!(
                 requests
                     .iter()
