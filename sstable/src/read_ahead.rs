@@ -126,7 +126,8 @@ impl ReadAhead {
         };
         if ahead && self.window_bytes == LARGEST_WINDOW_BYTES {
             let coming = wanted.files.iter().skip(wanted.file + 1).take(TAILS_AHEAD);
-            for next in coming.filter(|next| next.cached_tail().is_none()).cloned() {
+            for next in coming.filter(|next| next.cached_tail().is_none()) {
+                let next = next.clone();
                 // Whoever needs the tail will meet any error again.
                 drop(uninterrupted(async move { next.tail().await.ok() }));
             }
