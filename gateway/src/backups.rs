@@ -48,7 +48,7 @@ impl FromStr for BackupName {
     }
 }
 
-fn snapshot_of(table: &model::Table) -> &Snapshot {
+pub fn snapshot_of(table: &model::Table) -> &Snapshot {
     table.snapshot().expect("the master answers a question about snapshots with snapshots")
 }
 

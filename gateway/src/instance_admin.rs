@@ -6,16 +6,12 @@ use ostraca_proto::admin::*;
 
 use crate::paging::page;
 use crate::records::{create, put, ready_cluster, ready_instance, split_child};
-use crate::{mask_paths, required, unary_service, unknown_path};
+use crate::{mask_paths, required, top_field, unary_service, unknown_path};
 
 fn child_name(instance: &str, collection: &str, field: &str, id: &str) -> Result<String> {
     TableName::check_instance(instance)?;
     check_id(field, id, limits::TABLE_ID_CHARS)?;
     Ok(format!("{instance}/{collection}/{id}"))
-}
-
-fn top_field(path: &str) -> &str {
-    path.split('.').next().unwrap_or_default()
 }
 
 unary_service!(BigtableInstanceAdmin {

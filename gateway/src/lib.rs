@@ -101,6 +101,10 @@ fn mask_paths(mask: Option<prost_types::FieldMask>) -> Result<Vec<String>> {
     required("update_mask", mask.map(|mask| mask.paths).filter(|paths| !paths.is_empty()))
 }
 
+fn top_field(path: &str) -> &str {
+    path.split('.').next().unwrap_or_default()
+}
+
 fn unknown_path(path: &str) -> Error {
     Error::invalid(format!("update_mask: \"{path:.80}\" cannot be updated"))
 }

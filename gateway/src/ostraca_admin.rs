@@ -9,6 +9,7 @@ use ostraca_proto::from_status;
 use ostraca_proto::v1::admin_server::Admin;
 use ostraca_proto::v1::*;
 
+use crate::backups::snapshot_of;
 use crate::{required, unary_service};
 
 const CODECS: [(model::Compression, Compression); 3] = [
@@ -44,8 +45,7 @@ fn merge_settings(wanted: &LocalityGroup, current: GroupSettings) -> Result<Grou
 }
 
 fn encode_snapshot(TableSummary { table, stored_bytes }: TableSummary) -> Snapshot {
-    let snapshot =
-        table.snapshot().expect("the master answers a question about snapshots with snapshots");
+    let snapshot = snapshot_of(&table);
     Snapshot {
         id: snapshot.name.id.clone(),
         table: table.name.to_string(),

@@ -24,10 +24,6 @@ pub fn split_child<'a>(name: &'a str, collection: &str) -> Result<(&'a str, &'a 
     TableName::check_instance(instance).map(|()| (instance, id))
 }
 
-fn id_of(name: &str) -> &str {
-    name.rsplit('/').next().unwrap_or_default()
-}
-
 pub fn default_cluster_id(instance: &str) -> String {
     format!("{}-c1", id_of(instance))
 }

@@ -12,7 +12,7 @@ use ostraca_proto::admin::*;
 use prost::Message;
 
 use crate::backups::backup_info;
-use crate::{Gateway, mask_paths, required, unknown_path};
+use crate::{Gateway, mask_paths, required, top_field, unknown_path};
 
 pub fn parse_creation(request: CreateTableRequest) -> Result<CatalogChange> {
     let name = TableName::new(&request.parent, &request.table_id)?;
@@ -41,7 +41,7 @@ pub fn parse_update(request: UpdateTableRequest) -> Result<CatalogChange> {
     refuse_unsupported(&table, |field| paths.iter().any(|path| path.starts_with(field)))?;
     let (mut deletion_protection, mut row_key_schema) = (None, None);
     for path in &paths {
-        match path.split('.').next().unwrap_or_default() {
+        match top_field(path) {
             "deletion_protection" => deletion_protection = Some(table.deletion_protection),
             "row_key_schema" => {
                 row_key_schema =
@@ -122,10 +122,7 @@ impl Gateway {
                 encryption_info: Vec::new(),
             };
             for cluster in self.clusters(instance).await? {
-                cluster_states.insert(
-                    cluster.name.rsplit('/').next().unwrap_or_default().to_owned(),
-                    ready.clone(),
-                );
+                cluster_states.insert(id_of(&cluster.name).to_owned(), ready.clone());
             }
         }
         Ok(move |table: &model::Table| {

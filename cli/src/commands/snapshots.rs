@@ -3,6 +3,7 @@
 use anyhow::Result;
 use humantime::Duration;
 use ostraca_client::Client;
+use ostraca_proto::admin::id_of;
 use ostraca_proto::v1::{
     CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, SetSnapshotExpiryRequest,
     Snapshot, SnapshotRequest,
@@ -90,7 +91,7 @@ impl Command {
         let row = |snapshot: Snapshot| {
             [
                 snapshot.id,
-                snapshot.table.rsplit('/').next().unwrap_or_default().to_owned(),
+                id_of(&snapshot.table).to_owned(),
                 time_text(snapshot.taken_micros),
                 snapshot.expires_micros.map_or("never".to_owned(), time_text),
                 size_text(snapshot.stored_bytes),

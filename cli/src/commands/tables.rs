@@ -9,7 +9,7 @@ use ostraca_proto::admin::modify_column_families_request::Modification;
 use ostraca_proto::admin::modify_column_families_request::modification::Mod;
 use ostraca_proto::admin::{
     DeleteTableRequest, GetTableRequest, ListTablesRequest, ModifyColumnFamiliesRequest,
-    UndeleteTableRequest, encode_family, parse_family,
+    UndeleteTableRequest, encode_family, id_of, parse_family,
 };
 use ostraca_proto::v1::TableRequest;
 
@@ -110,7 +110,7 @@ async fn list(client: &Client) -> Result<()> {
     loop {
         let page = client.table_admin().list_tables(request.clone()).await?.into_inner();
         for table in page.tables {
-            writeln!(stdout(), "{}", table.name.rsplit('/').next().unwrap_or_default())?;
+            writeln!(stdout(), "{}", id_of(&table.name))?;
         }
         if page.next_page_token.is_empty() {
             return Ok(());
