@@ -3,7 +3,7 @@
 
 use tonic_build::manual::{Builder, Method, Service};
 
-/// The name, request type and response type of each RPC. A `*` marks a streamed response.
+/// The name, request type and response type of each RPC. A `*` marks a stream.
 type Rpcs = [(&'static str, &'static str, &'static str)];
 
 const DATA: &Rpcs = &[
@@ -70,23 +70,33 @@ const OPERATIONS: &Rpcs = &[
 ];
 
 const MASTER: &Rpcs = &[
-    ("Join", "Address", "Incarnation"),
+    ("Join", "JoinRequest", "Registration"),
     ("RequestTablets", "Incarnation", "Empty"),
-    ("Commit", "CommitRequest", "Opaque"),
+    ("HandOver", "Incarnation", "Empty"),
+    ("Commit", "CommitRequest", "CommitAnswer"),
+    ("Report", "Loads", "Empty"),
+    ("ChangeLayout", "LayoutByName", "Empty"),
+    ("Drain", "DrainRequest", "Empty"),
     ("ChangeCatalog", "CatalogChange", "Tables"),
     ("FindTables", "TableQuery", "Tables"),
     ("FindRecords", "Prefix", "Records"),
     ("RunOnTable", "CommandByName", "Empty"),
     ("CollectGarbage", "Empty", "Collected"),
-    ("GetStatus", "Empty", "ClusterStatus"),
+    ("GetStatus", "GetStatusRequest", "ClusterStatus"),
 ];
 
 const TABLET_SERVER: &Rpcs = &[
     ("Host", "Opaque", "Empty"),
-    ("Run", "CommandById", "Empty"),
+    ("Run", "CommandOrder", "Obeyed"),
+    ("Reshape", "ReshapeOrder", "Done"),
+    ("Ping", "Empty", "Empty"),
     ("FilesInUse", "Empty", "FileIds"),
-    ("GetStatus", "Empty", "ServerStatus"),
+    ("GetStatus", "Empty", "ServerReport"),
 ];
+
+const NODE: &Rpcs = &[("Locate", "ServedName", "Routes"), ("Ping", "Empty", "Empty")];
+
+const ROWS: &Rpcs = &[("Pipe", "*Call", "*Answer"), ("Scan", "Call", "*Page")];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     Builder::new().build_transport(false).compile(&[
@@ -101,6 +111,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         service("google.longrunning.Operations", "admin", "Protobuf", OPERATIONS),
         service("ostraca.control.Master", "control", "Cbor", MASTER),
         service("ostraca.control.TabletServer", "control", "Cbor", TABLET_SERVER),
+        service("ostraca.control.Node", "control", "Cbor", NODE),
+        service("ostraca.rows.Rows", "rows", "Protobuf", ROWS),
     ]);
 
     println!("cargo::rerun-if-changed=ostraca.proto");
@@ -108,6 +120,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .codec_path("crate::codec::Protobuf")
         .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .enum_attribute("Motion", "#[derive(serde::Serialize, serde::Deserialize)]")
         .compile_fds(protox::compile(["ostraca.proto"], ["."])?)?;
     Ok(())
 }
@@ -116,14 +129,19 @@ fn service(full_name: &str, module: &str, codec: &str, rpcs: &Rpcs) -> Service {
     let (package, name) = full_name.rsplit_once('.').expect("a service has a package");
     let mut service = Service::builder().package(package).name(name);
     for (route, request, response) in rpcs {
-        let method = Method::builder()
+        let mut method = Method::builder()
             .name(heck::AsSnakeCase(route).to_string())
             .route_name(route)
-            .input_type(format!("crate::{module}::{request}"))
+            .input_type(format!("crate::{module}::{}", request.trim_start_matches('*')))
             .output_type(format!("crate::{module}::{}", response.trim_start_matches('*')))
             .codec_path(format!("crate::codec::{codec}"));
-        let streams = response.starts_with('*');
-        service = service.method(if streams { method.server_streaming() } else { method }.build());
+        if request.starts_with('*') {
+            method = method.client_streaming();
+        }
+        if response.starts_with('*') {
+            method = method.server_streaming();
+        }
+        service = service.method(method.build());
     }
     service.build()
 }

@@ -30,7 +30,7 @@ struct Rig {
 
 impl Rig {
     /// Starts a node with empty caches.
-    async fn restart(&mut self, runtime: &Runtime) -> Result<Client> {
+    async fn restart(&mut self) -> Result<Client> {
         let (old, store, threads) =
             (self.node.take(), self.store.handle(), self.server_threads.clone());
         let start = async move {
@@ -47,7 +47,7 @@ impl Rig {
         let (address, node) = self.server_threads.spawn(start).await??;
         self.node = Some(node);
         self.store.take_requests();
-        Ok(Client::new(runtime, &address, "bench", "bench"))
+        Ok(crate::driver::connect(&address, false))
     }
 
     /// Counts every request since the last call, whatever part of the node made it.
@@ -74,7 +74,7 @@ impl Rig {
     }
 }
 
-pub async fn run(runtime: &Runtime) -> Result<()> {
+pub async fn run() -> Result<()> {
     let threads = Box::leak(Box::new(tokio::runtime::Runtime::new()?));
     let mut rig = Rig {
         store: TestStore::default(),
@@ -83,8 +83,8 @@ pub async fn run(runtime: &Runtime) -> Result<()> {
         lines: Vec::new(),
     };
     rig.store.set_sync_delay(PUT_DELAY);
-    time_writes(&mut rig, runtime).await?;
-    time_reads(&mut rig, runtime).await?;
+    time_writes(&mut rig).await?;
+    time_reads(&mut rig).await?;
     let header = [
         "Workload",
         "Rows/s",
@@ -102,8 +102,8 @@ fn single_rows(in_flight: usize) -> Shape {
     Shape { in_flight, rows_per_call: 1 }
 }
 
-async fn time_writes(rig: &mut Rig, runtime: &Runtime) -> Result<()> {
-    let client = rig.restart(runtime).await?;
+async fn time_writes(rig: &mut Rig) -> Result<()> {
+    let client = rig.restart().await?;
     let (table, counter) = (
         &driver::create(&client, "rows", Vec::new()).await?,
         driver::create(&client, "counter", Vec::new()).await?,
@@ -136,20 +136,20 @@ async fn time_writes(rig: &mut Rig, runtime: &Runtime) -> Result<()> {
     Ok(table.compact(true).await?)
 }
 
-async fn time_reads(rig: &mut Rig, runtime: &Runtime) -> Result<()> {
+async fn time_reads(rig: &mut Rig) -> Result<()> {
     let whole = Shape { in_flight: 1, rows_per_call: ROWS };
     for (workload, delay) in
         [("one scan, store with no delay", Duration::ZERO), ("one scan, cold", GET_DELAY)]
     {
-        let table = rig.restart(runtime).await?.table("rows");
-        rig.store.set_get_delay(delay);
+        let table = rig.restart().await?.table("rows");
+        rig.store.set_get_delay("", delay);
         rig.record(
             workload,
             drive(0..ROWS, whole, WORKLOAD_TIME, async |rows| driver::scan(&table, rows).await)
                 .await?,
         );
     }
-    let table = &rig.restart(runtime).await?.table("rows");
+    let table = &rig.restart().await?.table("rows");
     let read = async |numbers| driver::read(table, scattered(numbers, ROWS)).await;
     rig.record("point reads, cold", drive(0..2000, single_rows(64), WORKLOAD_TIME, read).await?);
     let multi_get = Shape { in_flight: 1, rows_per_call: 100 };

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use hdrhistogram::Histogram;
-use ostraca_client::{Client, Query, Table, mutations};
+use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::{FamilySettings, Row, RowRange};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
@@ -58,6 +58,11 @@ pub fn scattered(numbers: Range<u64>, rows: u64) -> impl Iterator<Item = u64> {
     numbers.map(move |number| xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) % rows)
 }
 
+/// Through the Bigtable API, unless `direct`: then as the Rust client does by default.
+pub fn connect(endpoint: &str, direct: bool) -> Client {
+    Client::with_options(endpoint, Options { through_gateway: !direct, ..Options::default() })
+}
+
 pub async fn create(client: &Client, id: &str, splits: Vec<Bytes>) -> Result<Table> {
     Ok(client.create_table(id, &[(FAMILY, FamilySettings::default())], splits).await?)
 }
@@ -92,7 +97,7 @@ async fn read_and_check(
     query: Query,
     mut expected: impl Iterator<Item = u64>,
 ) -> Result<()> {
-    let mut batches = table.stream(query).await?;
+    let mut batches = table.scan_batches(query);
     while let Some(rows) = batches.try_next().await? {
         for Row { key, cells } in rows {
             let row = expected.next().context("the server returned too many rows")?;

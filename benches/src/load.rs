@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ostraca_proto::v1::{ClusterStatus, CollectGarbageRequest, GetStatusRequest};
-use ostraca_runtime::Runtime;
 use tokio::time::sleep;
 
 use crate::driver::{self, Shape, VALUE_BYTES, drive, key};
@@ -26,13 +25,13 @@ pub struct Settings {
     tablets: u64,
 }
 
-pub async fn run(Settings { ostraca, rows, tablets }: Settings, runtime: &Runtime) -> Result<()> {
-    let server = ostraca.start(runtime)?;
+pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
+    let server = ostraca.start(false)?;
     let splits = (1..tablets).map(|tablet| key(rows * tablet / tablets)).collect();
     let table = &driver::create(&server.client, "load", splits).await?;
     let status = async || {
         anyhow::Ok::<ClusterStatus>(
-            server.client.admin().get_status(GetStatusRequest {}).await?.into_inner(),
+            server.client.admin().get_status(GetStatusRequest::default()).await?.into_inner(),
         )
     };
     let shuffled = |number: u64| (u128::from(number) * STRIDE % u128::from(rows)) as u64;

@@ -34,9 +34,9 @@ fn main() -> Result<()> {
     client.block_on(async {
         match Benchmark::parse() {
             Benchmark::Paper(settings) => paper::run(settings, &runtime).await,
-            Benchmark::Load(settings) => load::run(settings, &runtime).await,
-            Benchmark::Distant => distant::run(&runtime).await,
-            Benchmark::Shapes(ostraca) => shapes::run(ostraca, &runtime).await,
+            Benchmark::Load(settings) => load::run(settings).await,
+            Benchmark::Distant => distant::run().await,
+            Benchmark::Shapes(ostraca) => shapes::run(ostraca).await,
         }
     })
 }

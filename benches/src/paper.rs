@@ -30,6 +30,9 @@ const PAPER: [(&str, u64); 6] = [
 pub struct Settings {
     #[command(flatten)]
     ostraca: Ostraca,
+    /// Also run Ostraca with the Rust client talking straight to the tablet servers
+    #[arg(long)]
+    rust_client: bool,
     /// Also run Google's emulator, given the path of `cbtemulator`
     #[arg(long)]
     emulator: Option<PathBuf>,
@@ -61,13 +64,16 @@ pub async fn run(settings: Settings, runtime: &Runtime) -> Result<()> {
             anyhow::Ok(())
         };
         if settings.endpoints.is_empty() {
-            measure("Ostraca", settings.ostraca.start(runtime)?).await?;
+            measure("Ostraca", settings.ostraca.start(false)?).await?;
+            if settings.rust_client {
+                measure("Rust client", settings.ostraca.start(true)?).await?;
+            }
         }
         for endpoint in &settings.endpoints {
-            measure(endpoint, Server::at(endpoint, runtime)).await?;
+            measure(endpoint, Server::at(endpoint)).await?;
         }
         if let Some(binary) = &settings.emulator {
-            measure("Emulator", Server::emulator(binary, runtime)?).await?;
+            measure("Emulator", Server::emulator(binary)?).await?;
         }
         report(shape, &servers);
     }

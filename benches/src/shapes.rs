@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ostraca_client::{Query, Table, filters, mutations};
+use ostraca_client::{Filter, Query, Table, mutations};
 use ostraca_proto::data::MutateRowsEntry;
-use ostraca_runtime::Runtime;
 
 use crate::driver::{self, FAMILY, Shape, drive, key};
 use crate::print_markdown;
@@ -14,8 +13,8 @@ use crate::server::Ostraca;
 
 const MILLION: u64 = 1_000_000;
 
-pub async fn run(ostraca: Ostraca, runtime: &Runtime) -> Result<()> {
-    let server = ostraca.start(runtime)?;
+pub async fn run(ostraca: Ostraca) -> Result<()> {
+    let server = ostraca.start(false)?;
     let mut lines = vec![
         vec!["one column of a wide row".to_owned()],
         vec!["newest version of a cell".to_owned()],
@@ -38,13 +37,14 @@ pub async fn run(ostraca: Ostraca, runtime: &Runtime) -> Result<()> {
         };
         let wide = create("wide").await?;
         write(&wide, 0..size, |n| cell(0, n, 0)).await?;
-        let one_column = Query::keys([key(0)]).filter(filters::column(FAMILY, key(size / 2)));
+        let one_column = Query::keys([key(0)]).filter(Filter::new().column(FAMILY, key(size / 2)));
         lines[0].extend(time(&wide, one_column, size / 2).await?);
 
         let deep = create("deep").await?;
         write(&deep, 0..size, |n| cell(0, 0, n)).await?;
-        lines[1]
-            .extend(time(&deep, Query::keys([key(0)]).filter(filters::latest(1)), size - 1).await?);
+        lines[1].extend(
+            time(&deep, Query::keys([key(0)]).filter(Filter::new().latest(1)), size - 1).await?,
+        );
 
         let emptied = create("emptied").await?;
         write(&emptied, 0..size + 1, |n| cell(n, 0, 0)).await?;

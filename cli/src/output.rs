@@ -1,5 +1,6 @@
 //! How rows and listings are printed.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -43,14 +44,24 @@ pub fn write_row(out: &mut impl Write, format: Format, row: &Row) -> io::Result<
     Ok(())
 }
 
-/// Bytes that are not UTF-8 go under the name with `_base64` added, so none is ever altered.
+/// What to add to a JSON member's name, and its text. Bytes that are not UTF-8 go under the name
+/// with `_base64` added, so none is ever altered.
+pub fn json_member(bytes: &[u8]) -> (&'static str, Cow<'_, str>) {
+    str::from_utf8(bytes).map_or_else(
+        |_| ("_base64", BASE64_STANDARD.encode(bytes).into()),
+        |text| ("", text.into()),
+    )
+}
+
 fn write_member(out: &mut impl Write, opening: &str, bytes: &[u8]) -> io::Result<()> {
-    match str::from_utf8(bytes) {
-        Ok(text) => {
-            write!(out, "{opening}\":").and_then(|()| Ok(serde_json::to_writer(out, text)?))
-        }
-        Err(_) => write!(out, "{opening}_base64\":\"{}\"", BASE64_STANDARD.encode(bytes)),
-    }
+    let (suffix, text) = json_member(bytes);
+    write!(out, "{opening}{suffix}\":").and_then(|()| Ok(serde_json::to_writer(out, &text)?))
+}
+
+pub fn escaped(bytes: &[u8]) -> String {
+    let mut text = Vec::new();
+    write_escaped(&mut text, bytes).expect("memory takes any write");
+    String::from_utf8(text).expect("whatever was not UTF-8 has been escaped")
 }
 
 /// Writes text as it is, but control characters, backslashes and other bytes as escapes, so that

@@ -1,12 +1,16 @@
 //! `ostraca serve`: its settings, and the life of the process.
 
 use std::io::{IsTerminal, Write};
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use ostraca::{Node, NodeSettings};
+use ostraca_locks::Etcd;
+use ostraca_model::Roles;
 use ostraca_runtime::Runtime;
 use ostraca_store::{OpenOptions, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,6 +23,20 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
+
+const LEAST_SPLIT_SIZE: ByteSize = ByteSize::kib(64);
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+enum Role {
+    /// Stand by to be the master
+    Master,
+    /// Host tablets
+    Tablets,
+    /// Serve the Bigtable API
+    Gateway,
+}
 
 /// A flag wins over its variable, and a variable over the file.
 #[derive(clap::Args, Default, Deserialize)]
@@ -48,6 +66,37 @@ pub struct Flags {
     /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:8086]
     #[arg(long, env = "OSTRACA_LISTEN", value_name = "HOST:PORT")]
     listen: Option<String>,
+
+    /// Where other nodes and the Rust client reach this one [default: the address it serves on,
+    /// with the host's name in place of 0.0.0.0]
+    #[arg(long, env = "OSTRACA_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<String>,
+
+    /// What this node does [default: all three]
+    #[arg(long, env = "OSTRACA_ROLES", value_delimiter = ',', value_name = "ROLE,...")]
+    roles: Option<Vec<Role>>,
+
+    /// The lock service: store, or etcd://HOST:PORT[,HOST:PORT...] [default: store]
+    #[arg(long, env = "OSTRACA_LOCKS", value_name = "store|URL")]
+    locks: Option<String>,
+
+    /// Make --locks the cluster's lock service. Stop every other node first
+    #[arg(long)]
+    #[serde(skip)]
+    switch_locks: bool,
+
+    /// How long this node may be silent before others take its tablets [default: 3s, or 10s with
+    /// leases in a bucket]
+    #[arg(long, env = "OSTRACA_LEASE", value_name = "DURATION")]
+    lease: Option<String>,
+
+    /// As master, split a tablet that grows beyond this [default: 256MiB]
+    #[arg(long, env = "OSTRACA_SPLIT_SIZE", value_name = "SIZE")]
+    split_size: Option<ByteSize>,
+
+    /// As master, move and merge tablets, and split busy ones, unasked [default: true]
+    #[arg(long, env = "OSTRACA_BALANCE", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    balance: Option<bool>,
 
     /// The memory for memtables, caches and requests [default: 2GiB]
     #[arg(long, env = "OSTRACA_MEMORY", value_name = "SIZE")]
@@ -84,6 +133,12 @@ impl Flags {
             cache_dir: self.cache_dir.or(file.cache_dir),
             cache_size: self.cache_size.or(file.cache_size),
             listen: self.listen.or(file.listen),
+            advertise: self.advertise.or(file.advertise),
+            roles: self.roles.or(file.roles),
+            locks: self.locks.or(file.locks),
+            lease: self.lease.or(file.lease),
+            split_size: self.split_size.or(file.split_size),
+            balance: self.balance.or(file.balance),
             memory: self.memory.or(file.memory),
             undelete_window: self.undelete_window.or(file.undelete_window),
             insecure: self.insecure.or(file.insecure),
@@ -92,8 +147,30 @@ impl Flags {
     }
 
     fn node_settings(&self) -> Result<NodeSettings> {
-        let mut settings =
-            NodeSettings { abandon_log: self.abandon_log, ..NodeSettings::default() };
+        let mut settings = NodeSettings {
+            abandon_log: self.abandon_log,
+            switch_locks: self.switch_locks,
+            ..NodeSettings::default()
+        };
+        if let Some(roles) = &self.roles {
+            ensure!(!roles.is_empty(), "--roles names no role");
+            let [master, tablets, gateway] =
+                [Role::Master, Role::Tablets, Role::Gateway].map(|role| roles.contains(&role));
+            settings.roles = Roles { master, tablets, gateway };
+        }
+        if let Some(text) = &self.lease {
+            let lease = humantime::parse_duration(text).context("--lease")?;
+            ensure!(LEASES.contains(&lease), "--lease is {text}, but must be from 500ms to 10min");
+            settings.lease = Some(lease);
+        }
+        if let Some(size) = self.split_size {
+            ensure!(
+                size >= LEAST_SPLIT_SIZE,
+                "--split-size is {size}, but must be at least {LEAST_SPLIT_SIZE}"
+            );
+            settings.placement.split_bytes = size.as_u64();
+        }
+        settings.placement.balance = self.balance != Some(false);
         if let Some(memory) = self.memory {
             ensure!(
                 memory >= LEAST_MEMORY,
@@ -129,6 +206,28 @@ impl Flags {
         let log_store =
             self.log_store.as_ref().map(|location| Store::open(location, options, runtime));
         Ok((store, log_store.transpose()?))
+    }
+
+    fn advertised(&self, listening: &str) -> Result<String> {
+        let bound: SocketAddr = listening.parse()?;
+        let address = match &self.advertise {
+            Some(address) => address.clone(),
+            None if bound.ip().is_unspecified() => {
+                format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+            }
+            None => listening.to_owned(),
+        };
+        let unknown =
+            || format!("others could not find this node at {address}; give --advertise HOST:PORT");
+        address.to_socket_addrs().with_context(unknown)?;
+        Ok(address)
+    }
+
+    async fn etcd(&self) -> Result<Option<Etcd>> {
+        match self.locks.as_deref() {
+            None | Some("store") => Ok(None),
+            Some(url) => Ok(Some(Etcd::connect(url).await.context("--locks")?)),
+        }
     }
 
     fn address(&self) -> Result<&str> {
@@ -173,15 +272,16 @@ pub fn run(flags: Flags) -> Result<()> {
 
 async fn serve(flags: &Flags, runtime: Runtime) -> Result<()> {
     let (settings, address) = (flags.node_settings()?, flags.address()?);
-    // The port comes first, so that a second server started by mistake fences nobody.
+
     let listener = runtime
         .transport()
         .listen(address)
         .await
         .with_context(|| format!("cannot listen on {address}"))?;
     let address = listener.address.clone();
+    let (advertise, etcd) = (Some(flags.advertised(&address)?), flags.etcd().await?);
     let (store, log_store) = flags.open_stores(&runtime)?;
-    let settings = NodeSettings { log_store, ..settings };
+    let settings = NodeSettings { advertise, etcd, log_store, ..settings };
     let location = store.location().to_owned();
     let mut node = Node::start(listener, store, settings, runtime).await?;
 
@@ -198,7 +298,7 @@ async fn serve(flags: &Flags, runtime: Runtime) -> Result<()> {
     writeln!(std::io::stdout(), "export BIGTABLE_EMULATOR_HOST={address}").ok();
     tokio::select! {
         error = node.failure() => bail!(error),
-        () = stop_signal() => tracing::info!("flushing before exit"),
+        () = stop_signal() => tracing::info!("handing over before exit"),
     }
     tokio::select! {
         stopped = node.stop() => stopped.context("the flush failed; the log still holds every acknowledged write"),

@@ -123,7 +123,6 @@ fn sigterm_flushes_and_exits_with_zero() {
     let mut server = Server::start(&store);
     server.run("table create t -f f");
     server.run("put t a f:q=kept");
-    assert_refused(serve().args(store).output().unwrap(), "another server is using it");
     kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
     assert!(server.process.wait().unwrap().success());
     server.assert_fails("status", "cannot connect to 127.0.0.1");

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use ostraca_client::{Client, Query, Table, mutations};
+use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::FamilySettings;
-use ostraca_runtime::Runtime;
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
@@ -61,7 +61,7 @@ async fn check(table: &Table, writer: usize, in_flight: u64) {
 #[tokio::test(flavor = "multi_thread")]
 async fn fifty_kills_lose_no_acknowledged_write_and_tear_no_row() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(9));
-    let runtime = Runtime::real(tokio::runtime::Handle::current());
+
     let (mut in_flight, mut slowest_start) = (vec![0; WRITERS], Duration::ZERO);
     for round in 0..=ROUNDS {
         let started = Instant::now();
@@ -69,7 +69,10 @@ async fn fifty_kills_lose_no_acknowledged_write_and_tear_no_row() {
         let server =
             Server::start(&["--store", folder.path().to_str().unwrap(), "--memory", "64MiB"]);
         slowest_start = slowest_start.max(started.elapsed());
-        let client = Client::new(&runtime, &server.address, "p", "i");
+        let client = Client::with_options(
+            &server.address,
+            Options { through_gateway: true, ..Options::default() },
+        );
         if round == 0 {
             let families = FAMILIES.map(|family| (family, FamilySettings::default()));
             client.create_table("t", &families, vec!["3".into(), "6".into()]).await.unwrap();

@@ -1,78 +1,141 @@
-//! A Rust client for Ostraca, or for any other server of Cloud Bigtable's gRPC API that needs
-//! no credentials. It sends each request once, to the one address that it was given.
+//! The Rust client for Ostraca.
+//!
+//! It caches where each tablet is and talks straight to the owner. Concurrent calls share one
+//! stream to each server. While a tablet is split, moved or recovered, calls wait and scans carry
+//! on where they were.
+//!
+//! ```no_run
+//! use futures::TryStreamExt;
+//! use ostraca_client::mutations::{SERVER_TIME, set};
+//! use ostraca_client::{Client, FamilySettings, Filter, Query};
+//!
+//! # async fn example() -> ostraca_client::Result<()> {
+//! let client = Client::connect("127.0.0.1:8086");
+//! let pages = client.create_table("pages", &[("html", FamilySettings::default())], vec![]).await?;
+//! pages.mutate("org.example/a", vec![set("html", "body", SERVER_TIME, "<p>Hi")]).await?;
+//!
+//! let body = pages.latest("org.example/a", "html", "body").await?;
+//! assert_eq!(body.unwrap().value, "<p>Hi");
+//!
+//! let mut rows = pages.scan(Query::prefix("org.example/").filter(Filter::new().latest(1)));
+//! while let Some(row) = rows.try_next().await? {
+//!     println!("{:?} has {} cells", row.key, row.cells.len());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Errors
+//!
+//! [`ErrorKind::Unavailable`] means that nothing was applied. [`ErrorKind::Unknown`] means that a
+//! write may have been: its server failed before answering, and a repeat could count twice. That
+//! concerns increments, appends, conditional writes, and cells that take the server's time. To
+//! have a plain write repeated safely, give it timestamps or [a token](mutations::entry_once).
+#![warn(missing_docs)]
 
-pub mod filters;
+mod admin;
+mod api;
+mod bulk;
+mod contacts;
+mod filter;
 pub mod mutations;
+mod query;
+#[doc(hidden)]
+pub mod routing;
 mod table;
 
-use ostraca_model::{FamilySettings, Result, limits};
-use ostraca_proto::admin::bigtable_table_admin_client::BigtableTableAdminClient;
-use ostraca_proto::admin::create_table_request::Split;
-use ostraca_proto::admin::{self, CreateTableRequest, encode_family};
-use ostraca_proto::data::bigtable_client::BigtableClient;
-use ostraca_proto::from_status;
-use ostraca_proto::v1::admin_client::AdminClient;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
 use ostraca_runtime::Runtime;
 use tonic::transport::Channel;
 
-pub use table::{Query, Table};
+pub use bulk::BulkWriter;
+pub use filter::Filter;
+pub use ostraca_model::{
+    Aggregator, Error, ErrorKind, FamilySettings, OwnedCell as Cell, Result, Row, RowRange,
+    VersionRule,
+};
+pub use ostraca_proto as proto;
+pub use query::Query;
+pub use table::Table;
 
-/// One connection, and the instance that short table names refer to. Clones share both.
+use contacts::Contacts;
+use routing::Router;
+
+/// How a [`Client`] behaves.
 #[derive(Clone)]
-pub struct Client {
+pub struct Options {
+    /// With `instance`, the namespace of the table names. Both default to `local`.
+    pub project: String,
+    /// See `project`.
+    pub instance: String,
+    /// How long a call waits for rows that have no server. The default is a minute.
+    pub hold: Duration,
+    /// Sends every call once, to the endpoint, through the Bigtable API. Choose this where the
+    /// servers' own addresses cannot be reached, as behind a load balancer.
+    pub through_gateway: bool,
+    /// The clock and network to use, if not the real ones.
+    pub runtime: Option<Runtime>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            project: "local".to_owned(),
+            instance: "local".to_owned(),
+            hold: Duration::from_secs(60),
+            through_gateway: false,
+            runtime: None,
+        }
+    }
+}
+
+/// A cluster, and the instance that short table names refer to. Clones share the connections.
+#[derive(Clone)]
+pub struct Client(Arc<Parts>);
+
+struct Parts {
     channel: Channel,
     instance: String,
+    hold: Duration,
+    router: Arc<Router>,
+    /// Also set once the endpoint has turned out to be another server of the Bigtable API.
+    through_gateway: AtomicBool,
 }
 
 impl Client {
-    /// `endpoint` is `HOST:PORT`. The connection is made on first use.
-    pub fn new(runtime: &Runtime, endpoint: &str, project: &str, instance: &str) -> Self {
-        let instance = format!("projects/{project}/instances/{instance}");
-        Self { channel: ostraca_proto::connect(runtime, endpoint), instance }
+    /// `endpoint` is any node's `HOST:PORT`. Connections are made on first use.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn connect(endpoint: &str) -> Self {
+        Self::with_options(endpoint, Options::default())
     }
 
+    /// Like [`Self::connect`].
+    pub fn with_options(endpoint: &str, options: Options) -> Self {
+        let Options { project, instance, hold, through_gateway, runtime } = options;
+        let runtime = runtime.unwrap_or_else(|| Runtime::real(tokio::runtime::Handle::current()));
+        let channel = ostraca_proto::connect(&runtime, endpoint);
+        let contacts = Contacts::new(runtime.clone(), endpoint.to_owned(), channel.clone(), hold);
+        Self(Arc::new(Parts {
+            channel,
+            instance: format!("projects/{project}/instances/{instance}"),
+            hold,
+            router: Router::new(runtime, Arc::new(contacts), None),
+            through_gateway: through_gateway.into(),
+        }))
+    }
+
+    /// `projects/PROJECT/instances/INSTANCE`.
     pub fn instance(&self) -> &str {
-        &self.instance
+        &self.0.instance
     }
 
+    /// A handle on a table, or on a snapshot as `TABLE@SNAPSHOT`. It costs no request.
     pub fn table(&self, id: &str) -> Table {
-        Table::new(self.clone(), format!("{}/tables/{id}", self.instance))
-    }
-
-    /// Each of `splits` starts a tablet.
-    pub async fn create_table(
-        &self,
-        id: &str,
-        families: &[(&str, FamilySettings)],
-        splits: Vec<bytes::Bytes>,
-    ) -> Result<Table> {
-        let families =
-            families.iter().map(|(name, settings)| (name.to_string(), encode_family(settings)));
-        let request = CreateTableRequest {
-            parent: self.instance.clone(),
-            table_id: id.to_owned(),
-            table: Some(admin::Table { column_families: families.collect(), ..Default::default() }),
-            initial_splits: splits.into_iter().map(|key| Split { key }).collect(),
-        };
-        self.table_admin().create_table(request).await.map_err(from_status)?;
-        Ok(self.table(id))
-    }
-
-    pub fn channel(&self) -> Channel {
-        self.channel.clone()
-    }
-
-    pub fn data(&self) -> BigtableClient<Channel> {
-        BigtableClient::new(self.channel()).max_decoding_message_size(2 * limits::ROW_READ_BYTES)
-    }
-
-    pub fn table_admin(&self) -> BigtableTableAdminClient<Channel> {
-        BigtableTableAdminClient::new(self.channel())
-            .max_decoding_message_size(limits::MESSAGE_BYTES)
-    }
-
-    /// Ostraca's own admin service.
-    pub fn admin(&self) -> AdminClient<Channel> {
-        AdminClient::new(self.channel()).max_decoding_message_size(limits::MESSAGE_BYTES)
+        Table { client: self.clone(), name: format!("{}/tables/{id}", self.instance()).into() }
     }
 }

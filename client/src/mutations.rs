@@ -5,17 +5,29 @@ use ostraca_proto::data::mutation::{
     AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation as Kind, SetCell,
 };
 use ostraca_proto::data::read_modify_write_rule::Rule;
-use ostraca_proto::data::{
-    MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Value, value,
-};
+use ostraca_proto::data::{Idempotency, Value, value};
+pub use ostraca_proto::data::{MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange};
 
 /// The timestamp that asks for the server's clock.
 pub const SERVER_TIME: i64 = -1;
 
+/// One row's part of a batch.
 pub fn entry(row_key: impl Into<Bytes>, mutations: Vec<Mutation>) -> MutateRowsEntry {
     MutateRowsEntry { row_key: row_key.into(), mutations, idempotency: None }
 }
 
+/// An entry that is applied once, however often it is sent in 15 minutes, and so is always safe
+/// to repeat. `token` is at least 8 bytes, and differs for each write to the row.
+pub fn entry_once(
+    row_key: impl Into<Bytes>,
+    token: impl Into<Bytes>,
+    mutations: Vec<Mutation>,
+) -> MutateRowsEntry {
+    let idempotency = Some(Idempotency { token: token.into(), start_time: None });
+    MutateRowsEntry { idempotency, ..entry(row_key, mutations) }
+}
+
+/// Writes a cell. The timestamp is a multiple of 1000 unless the table was made for microseconds.
 pub fn set(
     family: &str,
     qualifier: impl Into<Bytes>,
@@ -44,6 +56,7 @@ pub fn add(
     .into()
 }
 
+/// Deletes a column's cells: all, or those in a range of timestamps.
 pub fn delete_column(
     family: &str,
     qualifier: impl Into<Bytes>,
@@ -53,18 +66,22 @@ pub fn delete_column(
     Kind::DeleteFromColumn(DeleteFromColumn { family_name, column_qualifier, time_range }).into()
 }
 
+/// Deletes the row's cells in one family.
 pub fn delete_family(family: &str) -> Mutation {
     Kind::DeleteFromFamily(DeleteFromFamily { family_name: family.to_owned() }).into()
 }
 
+/// Deletes all of the row's cells.
 pub fn delete_row() -> Mutation {
     Kind::DeleteFromRow(DeleteFromRow {}).into()
 }
 
+/// For [`Table::modify`](crate::Table::modify): adds to a column's newest cell, a 64-bit integer.
 pub fn increment(family: &str, qualifier: impl Into<Bytes>, amount: i64) -> ReadModifyWriteRule {
     rule(family, qualifier.into(), Rule::IncrementAmount(amount))
 }
 
+/// For [`Table::modify`](crate::Table::modify): extends a column's newest cell.
 pub fn append(
     family: &str,
     qualifier: impl Into<Bytes>,

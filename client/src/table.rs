@@ -1,145 +1,217 @@
 //! Reads and writes of one table.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt, stream};
-use ostraca_model::{Error, ErrorKind, Result, Row, RowRange};
-use ostraca_proto::admin::DropRowRangeRequest;
-use ostraca_proto::admin::drop_row_range_request::Target;
-use ostraca_proto::data::row_range::{EndKey, StartKey};
+use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use ostraca_model::{Error, ErrorKind, Result, Row};
 use ostraca_proto::data::{
-    self, CheckAndMutateRowRequest, ChunkDecoder, MutateRowRequest, MutateRowsEntry,
+    CheckAndMutateRowRequest, ChunkDecoder, Dialect, Encoded, MutateRowRequest, MutateRowsEntry,
     MutateRowsRequest, Mutation, ReadModifyWriteRowRequest, ReadModifyWriteRule, ReadRowsRequest,
     RowFilter,
 };
 use ostraca_proto::from_status;
-use ostraca_proto::v1::{CompactRequest, TableRequest};
-use tonic::Status;
+use ostraca_runtime::unstalled;
 
-use crate::Client;
+use crate::routing::{Reader, Routed};
+use crate::{Cell, Client, Filter, Query, mutations};
 
+/// A cheap handle on a table. Get one from [`Client::table`].
 #[derive(Clone)]
 pub struct Table {
-    client: Client,
-    name: String,
-}
-
-/// What to read. The default is every cell of the table.
-#[derive(Clone, Default)]
-pub struct Query(pub ReadRowsRequest);
-
-impl Query {
-    pub fn keys(keys: impl IntoIterator<Item: Into<Bytes>>) -> Self {
-        let rows = data::RowSet {
-            row_keys: keys.into_iter().map(Into::into).collect(),
-            row_ranges: Vec::new(),
-        };
-        Self(ReadRowsRequest { rows: Some(rows), ..Default::default() })
-    }
-
-    pub fn range(range: RowRange) -> Self {
-        let range = data::RowRange {
-            start_key: Some(StartKey::StartKeyClosed(range.start)),
-            end_key: range.end.map(EndKey::EndKeyOpen),
-        };
-        let rows = data::RowSet { row_keys: Vec::new(), row_ranges: vec![range] };
-        Self(ReadRowsRequest { rows: Some(rows), ..Default::default() })
-    }
-
-    #[must_use]
-    pub fn filter(self, filter: RowFilter) -> Self {
-        Self(ReadRowsRequest { filter: Some(filter), ..self.0 })
-    }
-
-    /// 0 is no limit.
-    #[must_use]
-    pub fn limit(self, rows_limit: i64) -> Self {
-        Self(ReadRowsRequest { rows_limit, ..self.0 })
-    }
-
-    #[must_use]
-    pub fn reversed(self, reversed: bool) -> Self {
-        Self(ReadRowsRequest { reversed, ..self.0 })
-    }
+    pub(crate) client: Client,
+    pub(crate) name: Arc<str>,
 }
 
 impl Table {
-    pub(crate) fn new(client: Client, name: String) -> Self {
-        Self { client, name }
-    }
-
+    /// `projects/PROJECT/instances/INSTANCE/tables/ID`.
     pub fn name(&self) -> String {
-        self.name.clone()
+        self.name.to_string()
     }
 
-    /// Yields rows a message at a time, as the caller takes them.
-    pub async fn stream(
+    /// `None` if calls are to go through the endpoint.
+    async fn route(&self) -> Result<Option<Routed>> {
+        let client = &self.client.0;
+        if client.through_gateway.load(Relaxed) {
+            return Ok(None);
+        }
+        match client.router.route(&self.name, client.hold).await {
+            Err(error) if *error.kind() == ErrorKind::Unimplemented => {
+                client.through_gateway.store(true, Relaxed);
+                Ok(None)
+            }
+            routed => routed.map(Some),
+        }
+    }
+
+    /// Every cell of one row, or `None` if it has none.
+    pub async fn get(&self, row: impl Into<Bytes>) -> Result<Option<Row>> {
+        Ok(self.read(Query::keys([row])).await?.pop())
+    }
+
+    /// The newest cell of a column.
+    pub async fn latest(
+        &self,
+        row: impl Into<Bytes>,
+        family: &str,
+        qualifier: impl Into<Bytes>,
+    ) -> Result<Option<Cell>> {
+        self.first_cell(row.into(), Filter::new().column(family, qualifier)).await
+    }
+
+    /// The cell with exactly this timestamp.
+    pub async fn cell_at(
+        &self,
+        row: impl Into<Bytes>,
+        family: &str,
+        qualifier: impl Into<Bytes>,
+        timestamp_micros: i64,
+    ) -> Result<Option<Cell>> {
+        let cell = self.cell_as_of(row, family, qualifier, timestamp_micros).await?;
+        Ok(cell.filter(|cell| cell.timestamp == timestamp_micros))
+    }
+
+    /// The newest cell whose timestamp is no later than this.
+    pub async fn cell_as_of(
+        &self,
+        row: impl Into<Bytes>,
+        family: &str,
+        qualifier: impl Into<Bytes>,
+        timestamp_micros: i64,
+    ) -> Result<Option<Cell>> {
+        self.first_cell(
+            row.into(),
+            Filter::new().column(family, qualifier).timestamps(..=timestamp_micros),
+        )
+        .await
+    }
+
+    async fn first_cell(&self, row: Bytes, filter: Filter) -> Result<Option<Cell>> {
+        let mut rows = self.read(Query::keys([row]).filter(filter.first_cells(1))).await?;
+        Ok(rows.pop().and_then(|mut row| row.cells.pop()))
+    }
+
+    /// All the rows that a query finds. For many, [`Self::scan`] needs less memory.
+    pub async fn read(&self, query: Query) -> Result<Vec<Row>> {
+        let (mut decoder, mut rows) = (ChunkDecoder::default(), Vec::new());
+        let mut messages = self.messages(query).await?;
+        while let Some(message) = messages.try_next().await? {
+            rows.append(&mut decoder.decode(message)?);
+        }
+        decoder.finish().map(|()| rows)
+    }
+
+    /// Yields each row once, in order, as the caller takes them. It resumes by itself when a
+    /// server fails. A row is read at one instant; the scan as a whole is not.
+    pub fn scan(&self, query: Query) -> impl Stream<Item = Result<Row>> + Send + Unpin + use<> {
+        self.scan_batches(query).map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten()
+    }
+
+    /// Like [`Self::scan`], with the rows grouped as they arrive.
+    pub fn scan_batches(
         &self,
         query: Query,
-    ) -> Result<impl Stream<Item = Result<Vec<Row>>> + Unpin + use<>> {
-        let request = ReadRowsRequest { table_name: self.name(), ..query.0 };
-        let messages =
-            self.client.data().read_rows(request).await.map_err(from_status)?.into_inner();
-        let state = (messages, ChunkDecoder::default());
-        Ok(Box::pin(stream::try_unfold(state, |(mut messages, mut decoder)| async move {
-            match messages.message().await.map_err(from_status)? {
+    ) -> impl Stream<Item = Result<Vec<Row>>> + Send + Unpin + use<> {
+        let table = self.clone();
+        let messages = stream::once(unstalled(async move { table.messages(query).await }))
+            .try_flatten()
+            .boxed();
+        let next = |(mut messages, mut decoder): (BoxStream<'static, _>, ChunkDecoder)| async move {
+            match messages.try_next().await? {
                 Some(message) => Ok(Some((decoder.decode(message)?, (messages, decoder)))),
                 None => decoder.finish().map(|()| None),
             }
-        })))
-    }
-
-    pub async fn read(&self, query: Query) -> Result<Vec<Row>> {
-        self.stream(query).await?.try_concat().await
-    }
-
-    pub async fn mutate(&self, row_key: impl Into<Bytes>, mutations: Vec<Mutation>) -> Result<()> {
-        let request = MutateRowRequest {
-            table_name: self.name(),
-            row_key: row_key.into(),
-            mutations,
-            ..Default::default()
         };
+        stream::try_unfold((messages, ChunkDecoder::default()), next).boxed()
+    }
+
+    async fn messages(&self, query: Query) -> Result<BoxStream<'static, Result<Encoded>>> {
+        let Some(request) = query.into_request() else { return Ok(stream::empty().boxed()) };
+        let Some(routed) = self.route().await? else {
+            return self
+                .client
+                .read_rows(ReadRowsRequest { table_name: self.name(), ..request })
+                .await;
+        };
+        let mut reader = routed.read(request, Dialect::WholeRows)?;
+        let first = reader.next().await?;
+        let next = |mut reader: Reader| {
+            unstalled(async move { Ok(reader.next().await?.map(|page| (page, reader))) })
+        };
+        let rest = (!reader.is_finished()).then(|| stream::try_unfold(reader, next));
+        let pages = stream::iter(first.map(Ok)).chain(stream::iter(rest).flatten());
+        Ok(pages
+            .map_ok(|page| stream::iter(page.messages).map(Encoded).map(Ok))
+            .try_flatten()
+            .boxed())
+    }
+
+    /// Applies the mutations to one row, in order and all or none.
+    pub async fn mutate(&self, row: impl Into<Bytes>, mutations: Vec<Mutation>) -> Result<()> {
+        let entry = mutations::entry(row, mutations);
+        if let Some(routed) = self.route().await? {
+            return routed.mutate_row(&entry).await;
+        }
+        let MutateRowsEntry { row_key, mutations, .. } = entry;
+        let request =
+            MutateRowRequest { table_name: self.name(), row_key, mutations, ..Default::default() };
         self.client.data().mutate_row(request).await.map(drop).map_err(from_status)
     }
 
-    /// Each row is atomic by itself. After an error, which is the first row's to fail, others
-    /// may have been written.
+    /// Writes many rows, each atomically. After an error, which is the first row's to fail,
+    /// others may have been written.
     pub async fn mutate_rows(&self, entries: Vec<MutateRowsEntry>) -> Result<()> {
-        let mut unanswered = entries.len();
-        let request = MutateRowsRequest { table_name: self.name(), entries, ..Default::default() };
-        let mut messages =
-            self.client.data().mutate_rows(request).await.map_err(from_status)?.into_inner();
-        while let Some(message) = messages.message().await.map_err(from_status)? {
-            unanswered = unanswered.saturating_sub(message.entries.len());
-            let mut statuses = message.entries.into_iter().filter_map(|entry| entry.status);
-            if let Some(failed) = statuses.find(|status| status.code != 0) {
-                return Err(from_status(Status::new(failed.code.into(), failed.message)));
-            }
+        self.try_mutate_rows(entries)
+            .await?
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Like [`Self::mutate_rows`], but returns the position and error of each row that failed.
+    pub async fn try_mutate_rows(
+        &self,
+        entries: Vec<MutateRowsEntry>,
+    ) -> Result<Vec<(usize, Error)>> {
+        if entries.is_empty() {
+            return Ok(Vec::new());
         }
-        match unanswered {
-            0 => Ok(()),
-            _ => {
-                Err(Error::new(ErrorKind::Unknown, format!("{unanswered} rows were not answered")))
+        match self.route().await? {
+            Some(routed) => routed.mutate_rows(&entries).await,
+            None => {
+                self.client
+                    .mutate_rows(MutateRowsRequest {
+                        table_name: self.name(),
+                        entries,
+                        ..Default::default()
+                    })
+                    .await
             }
         }
     }
 
-    /// Returns whether the predicate matched.
+    /// Applies one list of mutations or the other, by whether `predicate` passes any cell of the
+    /// row. Returns whether it did.
     pub async fn check_and_mutate(
         &self,
-        row_key: impl Into<Bytes>,
-        predicate: RowFilter,
+        row: impl Into<Bytes>,
+        predicate: impl Into<RowFilter>,
         true_mutations: Vec<Mutation>,
         false_mutations: Vec<Mutation>,
     ) -> Result<bool> {
+        let (row_key, predicate_filter) = (row.into(), Some(predicate.into()));
         let request = CheckAndMutateRowRequest {
-            table_name: self.name(),
-            row_key: row_key.into(),
-            predicate_filter: Some(predicate),
+            row_key,
+            predicate_filter,
             true_mutations,
             false_mutations,
             ..Default::default()
         };
+        if let Some(routed) = self.route().await? {
+            return routed.check_and_mutate(request).await;
+        }
+        let request = CheckAndMutateRowRequest { table_name: self.name(), ..request };
         Ok(self
             .client
             .data()
@@ -150,50 +222,45 @@ impl Table {
             .predicate_matched)
     }
 
-    /// Returns the new value of each column that a rule touched, in row order.
+    /// Adds to a counter, which is a 64-bit big-endian cell, and returns its new value.
+    pub async fn increment(
+        &self,
+        row: impl Into<Bytes>,
+        family: &str,
+        qualifier: impl Into<Bytes>,
+        amount: i64,
+    ) -> Result<i64> {
+        let values =
+            self.modify(row, vec![mutations::increment(family, qualifier, amount)]).await?;
+        let counter =
+            values.first().and_then(|value| value[..].try_into().ok()).map(i64::from_be_bytes);
+        counter
+            .ok_or_else(|| Error::new(ErrorKind::Internal, "the server did not return the counter"))
+    }
+
+    /// Applies increments and appends to one row. Returns the new value of each column that a
+    /// rule touched, in row order.
     pub async fn modify(
         &self,
-        row_key: impl Into<Bytes>,
+        row: impl Into<Bytes>,
         rules: Vec<ReadModifyWriteRule>,
     ) -> Result<Vec<Bytes>> {
-        let request = ReadModifyWriteRowRequest {
-            table_name: self.name(),
-            row_key: row_key.into(),
-            rules,
-            ..Default::default()
+        let request =
+            ReadModifyWriteRowRequest { row_key: row.into(), rules, ..Default::default() };
+        let response = match self.route().await? {
+            Some(routed) => routed.modify(request).await?,
+            None => {
+                let request = ReadModifyWriteRowRequest { table_name: self.name(), ..request };
+                self.client
+                    .data()
+                    .read_modify_write_row(request)
+                    .await
+                    .map_err(from_status)?
+                    .into_inner()
+            }
         };
-        let row = self
-            .client
-            .data()
-            .read_modify_write_row(request)
-            .await
-            .map_err(from_status)?
-            .into_inner()
-            .row;
         let columns =
-            row.into_iter().flat_map(|row| row.families).flat_map(|family| family.columns);
+            response.row.into_iter().flat_map(|row| row.families).flat_map(|family| family.columns);
         Ok(columns.flat_map(|column| column.cells).map(|cell| cell.value).collect())
-    }
-
-    /// Deletes the rows whose keys start with `prefix`, or all rows for `None`.
-    pub async fn drop_rows(&self, prefix: Option<Bytes>) -> Result<()> {
-        let target =
-            Some(prefix.map_or(Target::DeleteAllDataFromTable(true), Target::RowKeyPrefix));
-        let request = DropRowRangeRequest { name: self.name(), target };
-        self.client.table_admin().drop_row_range(request).await.map(drop).map_err(from_status)
-    }
-
-    pub async fn flush(&self) -> Result<()> {
-        self.client
-            .admin()
-            .flush(TableRequest { table: self.name() })
-            .await
-            .map(drop)
-            .map_err(from_status)
-    }
-
-    pub async fn compact(&self, major: bool) -> Result<()> {
-        let request = CompactRequest { table: self.name(), major };
-        self.client.admin().compact(request).await.map(drop).map_err(from_status)
     }
 }

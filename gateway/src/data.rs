@@ -1,14 +1,15 @@
 //! `google.bigtable.v2.Bigtable`.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use ostraca_model::{Error, Result, limits};
+use ostraca_client::routing::Routed;
+use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_proto::data::bigtable_server::Bigtable;
 use ostraca_proto::data::mutate_rows_response::Entry;
 use ostraca_proto::data::*;
 use ostraca_proto::{Reply, reply, rpc_status};
-use ostraca_tablet_server::HostedTable;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 
 use crate::Gateway;
@@ -16,6 +17,9 @@ use crate::read_stream::ReadStream;
 
 /// Keeps a message below 4 MiB even when every entry has a long error.
 const STATUSES_PER_MESSAGE: usize = 4096;
+const HOLD_WITHOUT_DEADLINE: Duration = Duration::from_secs(60);
+/// A request is given up this long before its deadline, so that the client learns why.
+const TIME_TO_ANSWER: Duration = Duration::from_millis(50);
 
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -26,40 +30,50 @@ impl Bigtable for Gateway {
     type MutateRowsStream = Stream<MutateRowsResponse>;
 
     async fn read_rows(&self, request: Request<ReadRowsRequest>) -> Reply<Stream<Encoded>> {
-        let dialect = Dialect::of(request.metadata());
-        reply(self.start_read(request.into_inner(), dialect).await)
+        let (headers, _, request) = request.into_parts();
+        reply(self.start_read(&headers, request).await)
     }
 
     async fn sample_row_keys(
         &self,
         request: Request<SampleRowKeysRequest>,
     ) -> Reply<Self::SampleRowKeysStream> {
-        reply(self.sample(request.into_inner()).await)
+        let (headers, _, request) = request.into_parts();
+        reply(self.sample(&headers, request).await)
     }
 
     async fn mutate_row(&self, request: Request<MutateRowRequest>) -> Reply<MutateRowResponse> {
-        reply(self.mutate_one(request.into_inner()).await)
+        let (headers, _, request) = request.into_parts();
+        reply(self.mutate_one(&headers, request).await)
     }
 
     async fn mutate_rows(
         &self,
         request: Request<MutateRowsRequest>,
     ) -> Reply<Self::MutateRowsStream> {
-        reply(self.mutate_many(request.into_inner()).await)
+        let (headers, _, request) = request.into_parts();
+        reply(self.mutate_many(&headers, request).await)
     }
 
     async fn check_and_mutate_row(
         &self,
         request: Request<CheckAndMutateRowRequest>,
     ) -> Reply<CheckAndMutateRowResponse> {
-        reply(self.check_and_mutate(request.into_inner()).await)
+        let (headers, _, request) = request.into_parts();
+        let table =
+            self.target(&headers, &request.table_name, &[&request.authorized_view_name]).await;
+        let matched = async { table?.check_and_mutate(request).await }.await;
+        reply(matched.map(|predicate_matched| CheckAndMutateRowResponse { predicate_matched }))
     }
 
     async fn read_modify_write_row(
         &self,
         request: Request<ReadModifyWriteRowRequest>,
     ) -> Reply<ReadModifyWriteRowResponse> {
-        reply(self.read_modify_write(request.into_inner()).await)
+        let (headers, _, request) = request.into_parts();
+        let table =
+            self.target(&headers, &request.table_name, &[&request.authorized_view_name]).await;
+        reply(async { table?.modify(request).await }.await)
     }
 
     async fn ping_and_warm(&self, _: Request<PingAndWarmRequest>) -> Reply<PingAndWarmResponse> {
@@ -71,38 +85,64 @@ impl Bigtable for Gateway {
     }
 }
 
+/// Official clients retry only briefly, so a request waits here, until its deadline, for a
+/// tablet that is changing hands.
+fn hold(headers: &MetadataMap) -> Duration {
+    let deadline = || {
+        let text = headers.get("grpc-timeout")?.to_str().ok()?;
+        let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+        let nanos = [("H", 3.6e12), ("M", 6e10), ("S", 1e9), ("m", 1e6), ("u", 1e3), ("n", 1.0)];
+        let (_, nanos) = nanos.into_iter().find(|(name, _)| *name == unit)?;
+        Duration::from_nanos(nanos as u64).checked_mul(count.parse().ok()?)
+    };
+    deadline()
+        .map_or(HOLD_WITHOUT_DEADLINE, |deadline| deadline - TIME_TO_ANSWER.min(deadline / 10))
+}
+
+/// Clients resend on UNAVAILABLE. That is right for an undecided write unless it would count twice.
+fn retryable_if_safe(error: Error, entry: &MutateRowsEntry) -> Error {
+    let is_safe = || parse_row_mutation(entry.clone()).is_ok_and(|row| !row.is_unsafe_to_repeat());
+    if *error.kind() == ErrorKind::Unknown && is_safe() {
+        Error::unavailable(error.to_string())
+    } else {
+        error
+    }
+}
+
 impl Gateway {
-    async fn target(&self, table_name: &str, view_names: &[&str]) -> Result<Arc<HostedTable>> {
-        self.tablets.table(target_table(table_name, view_names)?).await
+    async fn target(
+        &self,
+        headers: &MetadataMap,
+        table_name: &str,
+        view_names: &[&str],
+    ) -> Result<Routed> {
+        self.router.route(target_table(table_name, view_names)?, hold(headers)).await
     }
 
     async fn start_read(
         &self,
+        headers: &MetadataMap,
         request: ReadRowsRequest,
-        dialect: Dialect,
     ) -> Result<Stream<Encoded>> {
         let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.target(&request.table_name, &views).await?;
-        let limit = u64::try_from(request.rows_limit)
-            .map_err(|_| Error::invalid("rows_limit is negative"))?;
-        let mut encoder = ChunkEncoder::new(dialect);
-        encoder.expect_rows(request.rows.as_ref().map_or(0, |rows| rows.row_keys.len()));
-        let (rows, filter) =
-            (parse_row_set(request.rows)?, parse_filter("filter", request.filter)?);
-        let read = table.read(rows, filter, request.reversed, (limit > 0).then_some(limit))?;
+        let table = self.target(headers, &request.table_name, &views).await?;
         let wants_stats = request.request_stats_view == ReadRowsRequest::FULL_STATS;
-        ReadStream::start(read, encoder, wants_stats).await
+        ReadStream::start(table.read(request, Dialect::of(headers))?, wants_stats).await
     }
 
-    async fn sample(&self, request: SampleRowKeysRequest) -> Result<Stream<SampleRowKeysResponse>> {
+    async fn sample(
+        &self,
+        headers: &MetadataMap,
+        request: SampleRowKeysRequest,
+    ) -> Result<Stream<SampleRowKeysResponse>> {
         let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.target(&request.table_name, &views).await?;
+        let table = self.target(headers, &request.table_name, &views).await?;
         let range = request.row_range.unwrap_or_default();
         let closed_end = match &range.end_key {
             Some(row_range::EndKey::EndKeyClosed(key)) => Some(key.clone()),
             _ => None,
         };
-        let mut samples = table.sample_keys(&parse_row_range("row_range", range)?);
+        let mut samples = table.sample_keys(&parse_row_range("row_range", range)?).await?;
         if let Some(end) = closed_end
             && let Some(last) = samples.pop()
         {
@@ -114,61 +154,40 @@ impl Gateway {
         Ok(stream::iter(samples).map(message).boxed())
     }
 
-    async fn mutate_one(&self, request: MutateRowRequest) -> Result<MutateRowResponse> {
-        let table = self.target(&request.table_name, &[&request.authorized_view_name]).await?;
+    async fn mutate_one(
+        &self,
+        headers: &MetadataMap,
+        request: MutateRowRequest,
+    ) -> Result<MutateRowResponse> {
+        let table =
+            self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
         let MutateRowRequest { row_key, mutations, idempotency, .. } = request;
-        let row = parse_row_mutation(MutateRowsEntry { row_key, mutations, idempotency })?;
-        table.check(&row)?;
-        table.mutate(&[row]).await.pop().map_or(Ok(MutateRowResponse {}), |(_, error)| Err(error))
+        let entry = MutateRowsEntry { row_key, mutations, idempotency };
+        table
+            .mutate_row(&entry)
+            .await
+            .map(|()| MutateRowResponse {})
+            .map_err(|error| retryable_if_safe(error, &entry))
     }
 
-    async fn mutate_many(&self, request: MutateRowsRequest) -> Result<Stream<MutateRowsResponse>> {
-        let table = self.target(&request.table_name, &[&request.authorized_view_name]).await?;
+    async fn mutate_many(
+        &self,
+        headers: &MetadataMap,
+        request: MutateRowsRequest,
+    ) -> Result<Stream<MutateRowsResponse>> {
+        let table =
+            self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
         let count = request.entries.len();
         if count == 0 {
             return Err(Error::invalid("No mutations provided").within("entries"));
         }
-        let mutations = request.entries.iter().map(|entry| entry.mutations.len().max(1)).sum();
-        limits::check_count("the mutations of entries", mutations, limits::MUTATIONS_PER_REQUEST)?;
-        let parse = |(index, entry)| {
-            let row = parse_row_mutation(entry).and_then(|row| table.check(&row).map(|()| row));
-            row.map_err(|error| error.within(format!("entries[{index}]")))
-        };
-        // As on Cloud Bigtable, one bad entry fails them all, and nothing is written.
-        let failures =
-            match request.entries.into_iter().enumerate().map(parse).collect::<Result<Vec<_>>>() {
-                Ok(rows) => table.mutate(&rows).await,
-                Err(error) => (0..count).map(|index| (index, error.clone())).collect(),
-            };
         let succeeded = |index| Entry { index, status: Some(Default::default()) };
         let mut entries: Vec<Entry> = (0..count as i64).map(succeeded).collect();
-        for (index, error) in failures {
-            entries[index].status = Some(rpc_status(&error));
+        for (index, error) in table.mutate_rows(&request.entries).await? {
+            entries[index].status =
+                Some(rpc_status(&retryable_if_safe(error, &request.entries[index])));
         }
         let message = |entries| Ok(MutateRowsResponse { entries, rate_limit_info: None });
         Ok(stream::iter(entries).chunks(STATUSES_PER_MESSAGE.min(count)).map(message).boxed())
-    }
-
-    async fn check_and_mutate(
-        &self,
-        request: CheckAndMutateRowRequest,
-    ) -> Result<CheckAndMutateRowResponse> {
-        let table = self.target(&request.table_name, &[&request.authorized_view_name]).await?;
-        let matched = table.check_and_mutate(
-            request.row_key,
-            parse_filter("predicate_filter", request.predicate_filter)?,
-            parse_mutations("true_mutations", request.true_mutations)?,
-            parse_mutations("false_mutations", request.false_mutations)?,
-        );
-        Ok(CheckAndMutateRowResponse { predicate_matched: matched.await? })
-    }
-
-    async fn read_modify_write(
-        &self,
-        request: ReadModifyWriteRowRequest,
-    ) -> Result<ReadModifyWriteRowResponse> {
-        let table = self.target(&request.table_name, &[&request.authorized_view_name]).await?;
-        let cells = table.read_modify_write(&request.row_key, &parse_rules(request.rules)?).await?;
-        Ok(ReadModifyWriteRowResponse { row: Some(encode_row(request.row_key, &cells)) })
     }
 }

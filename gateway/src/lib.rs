@@ -6,6 +6,7 @@ mod backup_query;
 mod backups;
 mod data;
 mod instance_admin;
+mod locator;
 mod operations;
 mod ostraca_admin;
 mod paging;
@@ -15,55 +16,89 @@ mod table_admin;
 mod tables;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use ostraca_client::routing::Router;
 
 use ostraca_model::{CatalogChange, Error, ErrorKind, Result, TableName, limits};
 use ostraca_proto::admin::bigtable_instance_admin_server::BigtableInstanceAdminServer;
 use ostraca_proto::admin::bigtable_table_admin_server::BigtableTableAdminServer;
 use ostraca_proto::admin::operations_server::OperationsServer;
-use ostraca_proto::control::{MasterClient, TableCommand, TableQuery, TableSummary};
+use ostraca_proto::control::{LayoutChange, MasterClient, TableCommand, TableQuery, TableSummary};
 use ostraca_proto::data::bigtable_server::BigtableServer;
-use ostraca_proto::from_status;
 use ostraca_proto::v1::admin_server::AdminServer;
+use ostraca_proto::{MasterLink, Repeat, Reply};
 use ostraca_runtime::{Budget, Runtime};
-use ostraca_tablet_server::TabletServer;
+
 use tonic::service::Routes;
 
 use admission::Admission;
+pub use locator::ManifestLocator;
 use operations::Finished;
 
+/// How long an admin call waits for there to be a master. It outlasts a failover.
+const MASTER_HOLD: Duration = Duration::from_secs(20);
+
 pub struct Gateway {
-    tablets: Arc<TabletServer>,
-    master: MasterClient,
+    router: Arc<Router>,
+    locator: Arc<ManifestLocator>,
+    master: Arc<MasterLink>,
     runtime: Runtime,
     operations: Finished,
 }
 
 impl Gateway {
-    pub fn new(tablets: Arc<TabletServer>, master: MasterClient, runtime: Runtime) -> Arc<Self> {
-        Arc::new(Self { tablets, master, runtime, operations: Finished::default() })
+    pub fn new(
+        router: Arc<Router>,
+        locator: Arc<ManifestLocator>,
+        master: Arc<MasterLink>,
+        runtime: Runtime,
+    ) -> Arc<Self> {
+        Arc::new(Self { router, locator, master, runtime, operations: Finished::default() })
+    }
+
+    /// Ostraca's own admin service, without the Bigtable API.
+    pub fn admin_routes(self: Arc<Self>) -> Routes {
+        Routes::new(AdminServer::from_arc(self))
     }
 
     /// Large requests wait, unread, while `request_bytes` of them are being served.
     pub fn routes(self: Arc<Self>, request_bytes: usize) -> Routes {
         let largest = limits::MESSAGE_BYTES;
         let data = BigtableServer::from_arc(self.clone()).max_decoding_message_size(largest);
-        Routes::new(Admission::new(data, Budget::new(request_bytes)))
+        (self.clone().admin_routes())
+            .add_service(Admission::new(data, Budget::new(request_bytes)))
             .add_service(
                 BigtableTableAdminServer::from_arc(self.clone()).max_decoding_message_size(largest),
             )
             .add_service(BigtableInstanceAdminServer::from_arc(self.clone()))
-            .add_service(OperationsServer::from_arc(self.clone()))
-            .add_service(AdminServer::from_arc(self))
+            .add_service(OperationsServer::from_arc(self))
     }
 
-    /// Holds a request that arrives during start-up, because clients retry only briefly.
-    async fn master(&self) -> MasterClient {
-        self.tablets.wait_until_loaded().await;
-        self.master.clone()
+    /// Holds a request through start-up or a failover, because clients retry only briefly.
+    async fn ask_master<Q: Clone, A, F: Future<Output = Reply<A>>>(
+        &self,
+        repeat: Repeat,
+        request: Q,
+        send: impl Fn(MasterClient, Q) -> F,
+    ) -> Result<A> {
+        self.locator.admitted().await;
+        self.master.call(repeat, MASTER_HOLD, |master| send(master, request.clone())).await
     }
 
     async fn change(&self, change: CatalogChange) -> Result<Vec<TableSummary>> {
-        Ok(self.master().await.change_catalog(change).await.map_err(from_status)?.into_inner())
+        self.ask_master(Repeat::Harmful, change, async |mut master, change| {
+            master.change_catalog(change).await
+        })
+        .await
+    }
+
+    async fn change_layout(&self, table: &str, change: LayoutChange) -> Result<()> {
+        let request = (table.parse::<TableName>()?, change);
+        self.ask_master(Repeat::Harmless, request, async |mut master, request| {
+            master.change_layout(request).await
+        })
+        .await
     }
 
     /// Makes a change that leaves a table or a snapshot, and returns that.
@@ -72,7 +107,10 @@ impl Gateway {
     }
 
     async fn find(&self, query: TableQuery) -> Result<Vec<TableSummary>> {
-        Ok(self.master().await.find_tables(query).await.map_err(from_status)?.into_inner())
+        self.ask_master(Repeat::Harmless, query, async |mut master, query| {
+            master.find_tables(query).await
+        })
+        .await
     }
 
     async fn find_one(&self, query: TableQuery) -> Result<TableSummary> {
@@ -85,7 +123,10 @@ impl Gateway {
 
     async fn run(&self, table: &str, command: TableCommand) -> Result<()> {
         let request = (table.parse::<TableName>()?, command);
-        self.master().await.run_on_table(request).await.map(drop).map_err(from_status)
+        self.ask_master(Repeat::Harmless, request, async |mut master, request| {
+            master.run_on_table(request).await
+        })
+        .await
     }
 }
 

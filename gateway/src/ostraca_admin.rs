@@ -4,8 +4,8 @@ use ostraca_model::{
     self as model, CatalogChange, Error, Group, GroupSettings, Result, SchemaChange, SnapshotName,
     TableName,
 };
-use ostraca_proto::control::{TableCommand, TableQuery, TableSummary};
-use ostraca_proto::from_status;
+use ostraca_proto::Repeat::Harmless;
+use ostraca_proto::control::{LayoutChange, TableCommand, TableQuery, TableSummary};
 use ostraca_proto::v1::admin_server::Admin;
 use ostraca_proto::v1::*;
 
@@ -61,8 +61,25 @@ fn names(table: &str, snapshot_id: &str) -> Result<(TableName, SnapshotName)> {
 }
 
 unary_service!(Admin {
-    async fn get_status(&self, _: GetStatusRequest) -> ClusterStatus {
-        Ok(self.master().await.get_status(()).await.map_err(from_status)?.into_inner())
+    async fn get_status(&self, request: GetStatusRequest) -> ClusterStatus {
+        self.ask_master(Harmless, request, async |mut master, request| master.get_status(request).await).await
+    }
+
+    async fn split(&self, request: KeyRequest) -> Done {
+        self.change_layout(&request.table, LayoutChange::SplitAt(request.key.into())).await.map(|()| Done {})
+    }
+
+    async fn merge(&self, request: KeyRequest) -> Done {
+        self.change_layout(&request.table, LayoutChange::MergeAt(request.key.into())).await.map(|()| Done {})
+    }
+
+    async fn r#move(&self, request: MoveRequest) -> Done {
+        let change = LayoutChange::Move { row: request.key.into(), address: request.server };
+        self.change_layout(&request.table, change).await.map(|()| Done {})
+    }
+
+    async fn drain(&self, request: DrainRequest) -> Done {
+        self.ask_master(Harmless, request, async |mut master, request| master.drain(request).await).await.map(|()| Done {})
     }
 
     async fn flush(&self, request: TableRequest) -> Done {
@@ -74,7 +91,7 @@ unary_service!(Admin {
     }
 
     async fn collect_garbage(&self, _: CollectGarbageRequest) -> CollectGarbageResponse {
-        Ok(self.master().await.collect_garbage(()).await.map_err(from_status)?.into_inner())
+        self.ask_master(Harmless, (), async |mut master, ()| master.collect_garbage(()).await).await
     }
 
     async fn purge_table(&self, request: TableRequest) -> Done {

@@ -1,16 +1,15 @@
 //! Turns a read into a ReadRows stream. A page is read only when the client has taken the last,
 //! so memory stays bounded, and a cancelled stream stops at once.
 
-use std::task::Poll;
 use std::time::Duration;
 
-use futures::poll;
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use ostraca_model::{Error, Result};
-use ostraca_proto::data::{ChunkEncoder, Encoded, last_scanned_message, stats_message};
+use ostraca_client::routing::Reader;
+use ostraca_model::{Result, ScanStats};
+use ostraca_proto::data::{Encoded, last_scanned_message, stats_message};
 use ostraca_proto::to_status;
-use ostraca_runtime::uninterrupted;
-use ostraca_tablet_server::Read;
+use ostraca_runtime::unstalled;
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -19,64 +18,55 @@ use tonic::Status;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct ReadStream {
-    read: Read,
-    encoder: ChunkEncoder,
+    reader: Reader,
+    ready: std::vec::IntoIter<Bytes>,
     started: Instant,
+    stats: ScanStats,
     wants_stats: bool,
-    last_reported_row: Vec<u8>,
-    /// Sent after the rows that were read before it.
-    failure: Option<Error>,
+    last_reported_row: Bytes,
 }
 
 impl ReadStream {
     /// Reads the first page, so that a short read goes out with its headers in one write.
     pub async fn start(
-        read: Read,
-        encoder: ChunkEncoder,
+        reader: Reader,
         wants_stats: bool,
     ) -> Result<BoxStream<'static, Result<Encoded, Status>>> {
-        let (started, last_reported_row) = (Instant::now(), Vec::new());
+        let (ready, stats, last_reported_row) = Default::default();
         let mut this =
-            Self { read, encoder, started, wants_stats, last_reported_row, failure: None };
+            Self { reader, ready, started: Instant::now(), stats, wants_stats, last_reported_row };
         let first = this.next().await?;
-        if this.read.is_finished() && this.failure.is_none() && !this.wants_stats {
-            let rest = std::iter::from_fn(move || this.encoder.next_message());
-            return Ok(stream::iter(first.into_iter().chain(rest).map(Ok)).boxed());
+        if this.reader.is_finished() && !this.wants_stats {
+            return Ok(
+                stream::iter(first.into_iter().chain(this.ready.map(Encoded)).map(Ok)).boxed()
+            );
         }
-        let rest = stream::try_unfold(this, async |mut this| {
-            let mut page = Box::pin(async move {
+        let next = |mut this: Self| {
+            unstalled(async move {
                 Ok(this.next().await.map_err(to_status)?.map(|message| (message, this)))
-            });
-            // The stream is not polled while the client's window is shut. A page must not stop
-            // there, holding memtables and block loads that other readers are waiting for.
-            match poll!(&mut page) {
-                Poll::Ready(page) => page,
-                Poll::Pending => uninterrupted(page).await,
-            }
-        });
-        Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+            })
+        };
+        Ok(stream::iter(first.map(Ok)).chain(stream::try_unfold(this, next)).boxed())
     }
 
     async fn next(&mut self) -> Result<Option<Encoded>> {
         let asked = Instant::now();
         loop {
-            if let Some(message) = self.encoder.next_message() {
-                return Ok(Some(message));
+            if let Some(message) = self.ready.next() {
+                return Ok(Some(Encoded(message)));
             }
-            if let Some(failure) = self.failure.take() {
-                return Err(failure);
-            }
-            if self.read.is_finished() {
-                let stats = || stats_message(self.read.stats(), self.started.elapsed());
+            let Some(page) = self.reader.next().await? else {
+                let stats = || stats_message(self.stats, self.started.elapsed());
                 return Ok(std::mem::take(&mut self.wants_stats).then(stats));
+            };
+            page.add_to(&mut self.stats);
+            self.ready = page.messages.into_iter();
+            let is_news =
+                !page.passed_over.is_empty() && page.passed_over != self.last_reported_row;
+            if is_news && asked.elapsed() >= PROGRESS_INTERVAL && !self.reader.is_finished() {
+                self.last_reported_row = page.passed_over;
+                return Ok(Some(last_scanned_message(&self.last_reported_row)));
             }
-            let row = self.read.last_row();
-            let is_news = row != self.encoder.last_row() && row != self.last_reported_row;
-            if is_news && asked.elapsed() >= PROGRESS_INTERVAL {
-                row.clone_into(&mut self.last_reported_row);
-                return Ok(Some(last_scanned_message(row)));
-            }
-            self.failure = self.read.next_page(&mut self.encoder).await.err();
         }
     }
 }

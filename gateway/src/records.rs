@@ -5,8 +5,9 @@
 //! one cluster and a default profile, until a program describes its own.
 
 use ostraca_model::{CatalogChange, Error, RecordChange, Result, TableName};
+use ostraca_proto::Repeat;
 use ostraca_proto::admin::*;
-use ostraca_proto::from_status;
+use ostraca_proto::control::MasterClient;
 use prost::Message;
 
 use crate::Gateway;
@@ -66,9 +67,12 @@ impl Gateway {
 
     /// The records whose names are `prefix` and then text with no slash.
     pub(crate) async fn records<T: Message + Default>(&self, prefix: String) -> Result<Vec<T>> {
-        let found = self.master().await.find_records(prefix.clone()).await.map_err(from_status)?;
-        let children =
-            found.into_inner().into_iter().filter(|(name, _)| !name[prefix.len()..].contains('/'));
+        let find =
+            async |mut master: MasterClient, prefix: String| master.find_records(prefix).await;
+        let found = self
+            .ask_master(Repeat::Harmless, prefix.clone(), |master, prefix| find(master, prefix))
+            .await?;
+        let children = found.into_iter().filter(|(name, _)| !name[prefix.len()..].contains('/'));
         children
             .map(|(name, record)| T::decode(record).map_err(|fault| Error::damaged(name, fault)))
             .collect()

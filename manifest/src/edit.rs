@@ -1,14 +1,14 @@
 //! The changes that a tablet server asks the master to commit.
 //!
-//! Each states what it assumes and is safe to send twice. The answer is the tablet as it now
-//! stands, so the server never has to know whether this copy, an earlier one or none took effect.
+//! Each states what it assumes and is safe to send twice. The answer is the server's tablets as
+//! they now stand, so it never has to know whether this copy, an earlier one or none took effect.
 
 use std::sync::Arc;
 
-use ostraca_model::{Epoch, FileId, Incarnation, Result, SeqNo, Slot, TableId, TabletId};
+use ostraca_model::{Incarnation, Result, RowRange, SeqNo, Slot, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Manifest, Objects, RangeDrop, Run, TabletMeta};
+use crate::{Manifest, Objects, RangeDrop, Run, TabletMeta, Tenure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ServerEdit {
@@ -23,9 +23,15 @@ pub enum ServerEdit {
     Drained,
     Tablet {
         table: TableId,
-        tablet: TabletId,
-        epoch: Epoch,
+        tablet: Tenure,
         edit: TabletEdit,
+    },
+    /// Replaces neighbouring tablets, which are flushed and no longer served, by others over the
+    /// same rows: a split, a merge or a move. A new owner that has gone is replaced by the sender.
+    Reshape {
+        table: TableId,
+        old: Vec<Tenure>,
+        new: Vec<TabletMeta>,
     },
 }
 
@@ -38,9 +44,9 @@ pub enum TabletEdit {
     },
     /// Everything in the former owner's log is flushed, and new writes go to the owner's.
     AdoptLog,
-    /// `inputs` are all the files of some neighbouring runs, newest first.
+    /// `inputs` are neighbouring runs, newest first.
     Compact {
-        inputs: Vec<FileId>,
+        inputs: Vec<Run>,
         output: Run,
         schema_version: u64,
     },
@@ -48,13 +54,14 @@ pub enum TabletEdit {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Committed {
-    /// `None` unless the edit was to a tablet that the server still owns.
-    pub tablet: Option<Arc<TabletMeta>>,
+    /// Those of the tablets that the edit was about, or that replaced them, which the server owns.
+    pub tablets: Vec<Arc<TabletMeta>>,
 }
 
 impl Manifest {
     pub fn apply(&mut self, from: Incarnation, edit: ServerEdit) -> Result<Committed> {
         let server = self.live_server_mut(from)?;
+        let mut tablets = Vec::new();
         match edit {
             ServerEdit::ReserveFiles { below } => {
                 server.unpublished_files.extend(server.reserved_files..below);
@@ -71,26 +78,55 @@ impl Manifest {
                     self.discard(Objects::Log { log: from, slots });
                 }
             }
-            ServerEdit::Tablet { table, tablet, epoch, edit } => {
+            ServerEdit::Tablet { table, tablet, edit } => {
                 // Files that leave this set without entering a tablet become garbage.
                 let mut is_fresh = true;
                 for file in edit.new_run().into_iter().flat_map(Run::files) {
                     is_fresh &= server.unpublished_files.remove(&file.id.number);
                 }
-                let tablet = self.table_mut(table).and_then(|entry| {
-                    let owned = |meta: &&mut Arc<TabletMeta>| {
-                        (meta.id, meta.owner, meta.epoch) == (tablet, from, epoch)
-                    };
-                    let meta = entry.tablets.iter_mut().find(owned)?;
+                if let Some(at) = self.position_of(table, from, &[tablet]) {
+                    let entry = self.table_mut(table).expect("it was just found");
+                    let meta = &mut entry.tablets[at];
                     if is_fresh {
                         edit.apply(Arc::make_mut(meta), entry.table.schema.version);
                     }
-                    Some(meta.clone())
-                });
-                return Ok(Committed { tablet });
+                    tablets.push(meta.clone());
+                }
+            }
+            ServerEdit::Reshape { table, old, new } => {
+                let range = RowRange {
+                    start: new.first().map(|first| first.range.start.clone()).unwrap_or_default(),
+                    end: new.last().and_then(|last| last.range.end.clone()),
+                };
+                self.reshape(table, from, &old, new);
+                let now = self.tables.get(&table).map_or(&[][..], |entry| entry.within(&range));
+                tablets.extend(now.iter().filter(|tablet| tablet.owner == from).cloned());
             }
         }
-        Ok(Committed { tablet: None })
+        Ok(Committed { tablets })
+    }
+
+    /// Where these tablets are in their table, if `owner` has them all and they are neighbours.
+    fn position_of(&self, table: TableId, owner: Incarnation, wanted: &[Tenure]) -> Option<usize> {
+        self.tables.get(&table)?.tablets.windows(wanted.len().max(1)).position(|tablets| {
+            let owned = tablets.iter().filter(|tablet| tablet.owner == owner);
+            owned.map(|tablet| tablet.tenure()).eq(wanted.iter().copied())
+        })
+    }
+
+    fn reshape(&mut self, table: TableId, from: Incarnation, old: &[Tenure], new: Vec<TabletMeta>) {
+        let Some(at) = self.position_of(table, from, old) else { return };
+        // Above every parent's, so that new writes follow all that the files hold.
+        let epoch = old.iter().map(|(_, epoch)| epoch.next()).max().unwrap_or_default();
+        let is_move = old.len() == new.len();
+        let renew = |tablet: TabletMeta| {
+            let is_there = self.hosts().any(|(id, _)| id == tablet.owner);
+            let owner = if is_there { tablet.owner } else { from };
+            let id = if is_move { tablet.id } else { self.header.next_tablet() };
+            Arc::new(TabletMeta { id, owner, epoch, log: owner, ..tablet })
+        };
+        let new: Vec<_> = new.into_iter().map(renew).collect();
+        self.table_mut(table).expect("it was just found").tablets.splice(at..at + old.len(), new);
     }
 }
 
@@ -114,12 +150,9 @@ impl TabletEdit {
             Self::Compact { inputs, output, schema_version }
                 if schema_version == current_schema =>
             {
-                let is_input = |run: &Run| run.files().any(|file| inputs.contains(&file.id));
-                let start = tablet.runs.iter().take_while(|run| !is_input(run)).count();
-                let end = start + tablet.runs[start..].iter().take_while(|r| is_input(r)).count();
-                let found = tablet.runs[start..end].iter().flat_map(Run::files).map(|file| file.id);
-                if found.eq(inputs.iter().copied()) {
-                    tablet.runs.splice(start..end, [output]);
+                let mut windows = tablet.runs.windows(inputs.len().max(1));
+                if let Some(start) = windows.position(|runs| *runs == inputs) {
+                    tablet.runs.splice(start..start + inputs.len(), [output]);
                 }
             }
             Self::Flush { .. } | Self::Compact { .. } => {}

@@ -29,15 +29,23 @@ impl Manifest {
     /// Discards each file that `before` could reach, published or not, and this version cannot.
     /// Deriving garbage, rather than having each edit report it, keeps shared files safe.
     pub(crate) fn discard_files_dropped_since(&mut self, before: &Self) {
-        let changed = before.tables.iter().filter(|(id, entry)| {
-            self.tables.get(id).is_none_or(|now| !std::sync::Arc::ptr_eq(now, entry))
-        });
-        let published = changed.flat_map(|(_, entry)| &entry.tablets).flat_map(|t| t.files());
-        let mut dropped: BTreeSet<FileId> =
-            published.map(|file| file.id).chain(before.unpublished_files()).collect();
-        for kept in self.files().map(|file| file.id).chain(self.unpublished_files()) {
-            dropped.remove(&kept);
+        let mut dropped = &before.files_changed_from(self) - &self.files_changed_from(before);
+        // Most commits drop nothing, and need not look through every tablet for another holder.
+        if !dropped.is_empty() {
+            for kept in self.files() {
+                dropped.remove(&kept.id);
+            }
         }
         dropped.into_iter().for_each(|file| self.discard(Objects::File(file)));
+    }
+
+    /// The files that are unpublished, or in a tablet that `other` does not have as it is.
+    fn files_changed_from(&self, other: &Self) -> BTreeSet<FileId> {
+        let mut files: BTreeSet<_> = self.unpublished_files().collect();
+        for entry in self.tables.values().filter(|entry| !other.shares_table(entry)) {
+            let changed = entry.beside(other).filter(|(ours, theirs)| *theirs != Some(*ours));
+            files.extend(changed.flat_map(|(tablet, _)| tablet.files()).map(|file| file.id));
+        }
+        files
     }
 }

@@ -4,15 +4,18 @@
 //! ever has to list.
 
 mod edit;
+mod follower;
 mod garbage;
 mod pages;
 mod publisher;
 mod state;
 mod tablet;
+mod tree;
 
 pub use edit::{Committed, ServerEdit, TabletEdit};
+pub use follower::{Follower, open, switch_lock_service};
 pub use garbage::{Garbage, Objects};
 pub use pages::PageId;
-pub use publisher::{Publisher, Takeover, read};
+pub use publisher::{Publisher, Takeover};
 pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};
-pub use tablet::{Lane, RangeDrop, Run, TabletMeta};
+pub use tablet::{Lane, RangeDrop, Run, Share, TabletMeta, Tenure};

@@ -1,4 +1,4 @@
-//! The manifest as stored: the root, a page for each table, and pages of its tablets.
+//! The manifest as stored: the root, a page for each table, and a tree of its tablets.
 //! Each is CBOR in an envelope. A commit writes only the pages that changed.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,34 +12,32 @@ use ostraca_model::{Result, Table, TableId};
 use ostraca_store::Store;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
-use crate::{Header, Manifest, TableEntry, TabletMeta};
+use crate::tree::{self, Page};
+use crate::{Header, Manifest, TableEntry};
 
-pub const ROOT: Format = Format { name: "manifest root", magic: *b"OROO", version: 1 };
+pub const ROOT_NAME: &str = "root";
+const ROOT: Format = Format { name: "manifest root", magic: *b"OROO", version: 1 };
 const TABLE_PAGE: Format = Format { name: "table page", magic: *b"OTAB", version: 1 };
-const TABLET_PAGE: Format = Format { name: "tablet page", magic: *b"OTLT", version: 1 };
 const RECORD_PAGE: Format = Format { name: "record page", magic: *b"OREC", version: 1 };
 
-const TABLETS_PER_PAGE: usize = 16;
-const READS_IN_FLIGHT: usize = 16;
+pub const READS_IN_FLIGHT: usize = 32;
 
-/// Displays as its object name.
+/// The epoch of the master that wrote a page, and a number. The epoch rises with each master,
+/// so two never choose the same name. Displays as its object name.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub struct PageId {
-    /// Rises with each master, so two never choose the same name.
-    pub master_epoch: u64,
-    pub number: u64,
-}
+pub struct PageId(pub u64, pub u64);
 
 impl fmt::Display for PageId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "manifest/{}-{}", self.master_epoch, self.number)
+        write!(out, "manifest/{}-{}", self.0, self.1)
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Root {
     pub header: Header,
     /// Makes the bytes of rival commits differ, so that a writer can recognise its own.
@@ -49,15 +47,26 @@ pub struct Root {
     pub records: Option<PageId>,
 }
 
+impl Root {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        ROOT.decode(ROOT_NAME, bytes)
+    }
+
+    pub fn encode(&self) -> Bytes {
+        ROOT.encode(self)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct TablePage {
     table: Table,
     tablets: Vec<PageId>,
 }
 
-/// Which page holds each part of a manifest.
+/// A manifest, and which page holds each part of it.
 #[derive(Clone, Default)]
-pub struct Layout {
+pub struct Stored {
+    pub manifest: Arc<Manifest>,
     pub next_page: PageId,
     tables: BTreeMap<TableId, TablePages>,
     records: Option<PageId>,
@@ -66,89 +75,135 @@ pub struct Layout {
 #[derive(Clone)]
 struct TablePages {
     table: PageId,
-    tablets: Vec<PageId>,
+    tablets: Vec<Arc<Page>>,
 }
 
-impl Layout {
-    pub async fn load(store: &Store, root: Root) -> Result<(Manifest, Self)> {
+#[derive(Default)]
+pub struct PageWriter {
+    next: PageId,
+    pub written: Vec<(PageId, Bytes)>,
+}
+
+impl PageWriter {
+    pub fn write(&mut self, format: Format, content: &impl Serialize) -> PageId {
+        let page = self.next;
+        self.next.1 += 1;
+        self.written.push((page, format.encode(content)));
+        page
+    }
+}
+
+pub struct PageReader<'a> {
+    store: &'a Store,
+    turns: Semaphore,
+}
+
+impl PageReader<'_> {
+    pub async fn read<T: DeserializeOwned>(&self, format: Format, page: PageId) -> Result<T> {
+        let (name, _turn) = (page.to_string(), self.turns.acquire().await);
+        format.decode(&name, &self.store.read_existing(&name).await?)
+    }
+}
+
+impl Stored {
+    /// The version that `root` names. Only the pages that it does not share with this one are read.
+    pub async fn load(&self, store: &Store, root: Root) -> Result<Self> {
+        let reader = &PageReader { store, turns: Semaphore::new(READS_IN_FLIGHT) };
+        let known: BTreeMap<_, _> = self.tables.iter().map(|(id, at)| (at.table, *id)).collect();
+        let load_table = |page| {
+            let known = known.get(&page).copied();
+            async move {
+                match known {
+                    Some(id) => Ok((self.manifest.tables[&id].clone(), self.tables[&id].clone())),
+                    None => self.load_table(reader, page).await,
+                }
+            }
+        };
         let mut manifest = Manifest { header: root.header, ..Manifest::default() };
-        let mut layout =
-            Self { next_page: root.next_page, records: root.records, ..Self::default() };
-        let mut tables =
-            stream::iter(root.tables).map(|page| load_table(store, page)).buffered(READS_IN_FLIGHT);
-        while let Some((entry, pages)) = tables.try_next().await? {
-            layout.tables.insert(entry.table.id, pages);
-            manifest.tables.insert(entry.table.id, Arc::new(entry));
+        let mut tables = BTreeMap::new();
+        let mut loads = stream::iter(root.tables).map(load_table).buffered(READS_IN_FLIGHT);
+        while let Some((entry, pages)) = loads.try_next().await? {
+            tables.insert(entry.table.id, pages);
+            manifest.tables.insert(entry.table.id, entry);
         }
-        if let Some(page) = root.records {
-            manifest.records = load_page(store, RECORD_PAGE, page).await?;
-        }
-        Ok((manifest, layout))
+        manifest.records = match root.records {
+            Some(page) if root.records != self.records => reader.read(RECORD_PAGE, page).await?,
+            _ => self.manifest.records.clone(),
+        };
+        Ok(Self {
+            manifest: manifest.into(),
+            next_page: root.next_page,
+            tables,
+            records: root.records,
+        })
+    }
+
+    async fn load_table(
+        &self,
+        reader: &PageReader<'_>,
+        id: PageId,
+    ) -> Result<(Arc<TableEntry>, TablePages)> {
+        let TablePage { table, tablets } = reader.read(TABLE_PAGE, id).await?;
+        let old = tree::walk(self.top_of(table.id));
+        let known = old.into_iter().map(|page| (page.id, page)).collect();
+        let top = tree::load(reader, tablets, &known).await?;
+        let entry = TableEntry { table, tablets: tree::tablets(&top) };
+        Ok((Arc::new(entry), TablePages { table: id, tablets: top }))
+    }
+
+    fn top_of(&self, table: TableId) -> &[Arc<Page>] {
+        self.tables.get(&table).map_or(&[], |pages| &pages.tablets)
     }
 
     pub fn pages(&self) -> BTreeSet<PageId> {
-        let tables =
-            self.tables.values().flat_map(|pages| pages.tablets.iter().chain([&pages.table]));
-        tables.chain(&self.records).copied().collect()
+        self.pages_beside(&Self::default())
     }
 
-    /// Changes from the layout of `before` to that of `after`, and returns the new pages.
-    pub fn update(&mut self, before: &Manifest, after: &Manifest) -> Vec<(PageId, Bytes)> {
-        let mut written = Vec::new();
-        let mut write = |content| {
-            let page = self.next_page;
-            self.next_page.number += 1;
-            written.push((page, content));
-            page
-        };
-        self.tables.retain(|id, _| after.tables.contains_key(id));
-        for (id, entry) in &after.tables {
-            let old = before.tables.get(id).zip(self.tables.get(id));
-            if old.is_some_and(|(old, _)| Arc::ptr_eq(old, entry)) {
-                continue;
+    /// Its pages, less those of the tables that `other` has unchanged.
+    fn pages_beside(&self, other: &Self) -> BTreeSet<PageId> {
+        let mut pages = BTreeSet::from_iter(self.records);
+        for (id, ours) in &self.tables {
+            if other.tables.get(id).is_none_or(|theirs| theirs.table != ours.table) {
+                pages.insert(ours.table);
+                pages.extend(tree::walk(&ours.tablets).into_iter().map(|page| page.id));
             }
-            let unchanged = |index: usize, tablets: &[Arc<TabletMeta>]| {
-                let (old, pages) = old?;
-                let was = old.tablets.chunks(TABLETS_PER_PAGE).nth(index)?;
-                let same = was.iter().map(Arc::as_ptr).eq(tablets.iter().map(Arc::as_ptr));
-                same.then(|| pages.tablets[index])
-            };
-            let tablets: Vec<PageId> = (entry.tablets.chunks(TABLETS_PER_PAGE).enumerate())
-                .map(|(index, tablets)| {
-                    unchanged(index, tablets).unwrap_or_else(|| write(TABLET_PAGE.encode(&tablets)))
-                })
-                .collect();
-            let page = TablePage { table: entry.table.clone(), tablets: tablets.clone() };
-            self.tables.insert(*id, TablePages { table: write(TABLE_PAGE.encode(&page)), tablets });
         }
-        if !Arc::ptr_eq(&before.records, &after.records) {
-            self.records = Some(write(RECORD_PAGE.encode(&after.records)));
-        }
-        written
+        pages
     }
 
-    pub fn encode_root(&self, header: &Header, nonce: u64) -> Bytes {
-        ROOT.encode(&Root {
-            header: header.clone(),
+    /// Lays out the next version, and returns it with the pages to write. What this version
+    /// reaches and that one does not is added to its garbage.
+    pub fn followed_by(&self, mut manifest: Manifest) -> (Self, Vec<(PageId, Bytes)>) {
+        let mut writer = PageWriter { next: self.next_page, written: Vec::new() };
+        let mut next = Self { records: self.records, ..Self::default() };
+        for (&id, entry) in &manifest.tables {
+            let pages = if self.manifest.shares_table(entry) {
+                self.tables[&id].clone()
+            } else {
+                let top = tree::build(self.top_of(id), &entry.tablets, &mut writer);
+                let tablets = top.iter().map(|page| page.id).collect();
+                let page = TablePage { table: entry.table.clone(), tablets };
+                TablePages { table: writer.write(TABLE_PAGE, &page), tablets: top }
+            };
+            next.tables.insert(id, pages);
+        }
+        if !Arc::ptr_eq(&self.manifest.records, &manifest.records) {
+            next.records = Some(writer.write(RECORD_PAGE, &manifest.records));
+        }
+        manifest.discard_files_dropped_since(&self.manifest);
+        for page in self.pages_beside(&next).difference(&next.pages_beside(self)) {
+            manifest.discard(crate::Objects::Page(*page));
+        }
+        (Self { manifest: manifest.into(), next_page: writer.next, ..next }, writer.written)
+    }
+
+    pub fn root(&self, nonce: u64) -> Root {
+        Root {
+            header: self.manifest.header.clone(),
             nonce,
             next_page: self.next_page,
             tables: self.tables.values().map(|pages| pages.table).collect(),
             records: self.records,
-        })
+        }
     }
-}
-
-async fn load_table(store: &Store, id: PageId) -> Result<(TableEntry, TablePages)> {
-    let page: TablePage = load_page(store, TABLE_PAGE, id).await?;
-    let tablets = stream::iter(page.tablets.clone())
-        .map(|page| load_page::<Vec<Arc<TabletMeta>>>(store, TABLET_PAGE, page))
-        .buffered(READS_IN_FLIGHT)
-        .try_concat()
-        .await?;
-    Ok((TableEntry { table: page.table, tablets }, TablePages { table: id, tablets: page.tablets }))
-}
-
-async fn load_page<T: DeserializeOwned>(store: &Store, format: Format, page: PageId) -> Result<T> {
-    let name = page.to_string();
-    format.decode(&name, &store.read_existing(&name).await?)
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ostraca_model::{Error, FileId, FileInfo, Incarnation, Result, Slot, Table, TableId, TabletId};
+use ostraca_model::{
+    Error, FileId, FileInfo, Incarnation, Peer, Result, RowRange, Slot, Table, TableId, TabletId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Garbage, TabletMeta};
@@ -22,6 +24,8 @@ pub struct Manifest {
 pub struct Header {
     /// Chosen at random when the store is first used.
     pub cluster: u64,
+    /// Nodes that used different ones could not tell which of them are alive.
+    pub lock_service: String,
     pub version: u64,
     /// When this version was made, by the master's clock.
     pub time_micros: i64,
@@ -32,12 +36,21 @@ pub struct Header {
     pub garbage: Vec<Garbage>,
 }
 
+impl Header {
+    pub fn next_tablet(&mut self) -> TabletId {
+        self.last_tablet = self.last_tablet.next();
+        self.last_tablet
+    }
+}
+
 /// A tablet server's incarnation, from before its first log write until its log is replayed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Server {
-    pub address: String,
+    pub peer: Peer,
     /// Where its log is, if not beside the manifest.
     pub log_store: Option<LogStore>,
+    /// Its tablets are to be moved away, and it gets others only if no other server can.
+    pub draining: bool,
     /// It has flushed everything and takes no more writes, so its log is not needed.
     pub drained: bool,
     /// Everything below this slot has been flushed.
@@ -49,6 +62,8 @@ pub struct Server {
     /// It can commit nothing more, and so its floor is frozen.
     pub revoked: bool,
     pub seal: Option<Slot>,
+    /// Why its log cannot be sealed, if that takes a repair.
+    pub damage: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,19 +73,49 @@ pub struct LogStore {
     pub location: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableEntry {
     pub table: Table,
     /// In key order, covering every key once.
     pub tablets: Vec<Arc<TabletMeta>>,
 }
 
-/// What the master tells a server to host.
+impl TableEntry {
+    /// The tablets that have rows in `range`, which is not empty.
+    pub fn within(&self, range: &RowRange) -> &[Arc<TabletMeta>] {
+        let start = self.tablets.partition_point(|tablet| tablet.range.ends_by(&range.start));
+        let end = self.tablets.partition_point(|tablet| !range.ends_by(&tablet.range.start));
+        &self.tablets[start..end]
+    }
+
+    /// Each tablet, with the one that starts at the same key in another version.
+    pub fn beside<'a>(
+        &'a self,
+        other: &'a Manifest,
+    ) -> impl Iterator<Item = (&'a Arc<TabletMeta>, Option<&'a Arc<TabletMeta>>)> {
+        let theirs = other.tables.get(&self.table.id).map_or(&[][..], |entry| &entry.tablets);
+        let mut theirs = theirs.iter().peekable();
+        self.tablets.iter().map(move |ours| {
+            let start = &ours.range.start;
+            let same = theirs.next_if(|tablet| Arc::ptr_eq(tablet, ours)).or_else(|| {
+                while theirs.next_if(|tablet| tablet.range.start < *start).is_some() {}
+                theirs.next_if(|tablet| tablet.range.start == *start)
+            });
+            (ours, same)
+        })
+    }
+}
+
+/// What the master tells a server to host. It takes no tablet away: a server gives one up only
+/// by a commit of its own, with its table, or with its session.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Assignment {
-    /// New to the server, or changed.
-    pub tables: Vec<Arc<TableEntry>>,
-    pub released: Vec<TableId>,
+    /// Of the manifest that this was drawn from.
+    pub version: u64,
+    /// The tables whose definitions changed, or in which it has new tablets; with those tablets.
+    pub tables: Vec<TableEntry>,
+    /// Every table that exists.
+    pub existing: BTreeSet<TableId>,
     /// What to replay of each sealed log.
     pub logs: BTreeMap<Incarnation, Range<Slot>>,
 }
@@ -92,6 +137,20 @@ impl Manifest {
 
     pub fn live_servers(&self) -> impl Iterator<Item = (Incarnation, &Server)> {
         self.header.servers.iter().filter(|(_, server)| !server.revoked).map(|(id, s)| (*id, s))
+    }
+
+    /// The servers that can take on a tablet.
+    pub fn hosts(&self) -> impl Iterator<Item = (Incarnation, &Server)> {
+        self.live_servers().filter(|(_, server)| !server.drained)
+    }
+
+    pub fn live_server(&self, id: Incarnation) -> Option<&Server> {
+        self.header.servers.get(&id).filter(|server| !server.revoked)
+    }
+
+    /// Whether it has this very entry, and so the table is the same in both versions.
+    pub fn shares_table(&self, entry: &Arc<TableEntry>) -> bool {
+        self.tables.get(&entry.table.id).is_some_and(|own| Arc::ptr_eq(own, entry))
     }
 
     pub fn live_server_mut(&mut self, id: Incarnation) -> Result<&mut Server> {

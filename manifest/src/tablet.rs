@@ -1,35 +1,51 @@
 //! What the manifest knows of one tablet.
 
+use bytes::Bytes;
 use ostraca_model::{
     Epoch, FamilyId, FileInfo, GroupSettings, Incarnation, RowRange, SeqNo, TabletId,
 };
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TabletMeta {
     pub id: TabletId,
     pub range: RowRange,
+    /// Someone asked for a tablet to start here, so it is merged with the one before only on request.
+    pub is_pinned: bool,
     pub owner: Incarnation,
     pub epoch: Epoch,
     /// The log that holds what is not flushed. It is a former owner's until that is replayed.
     pub log: Incarnation,
     /// Everything up to here is in `runs` and `drops`.
     pub flushed: SeqNo,
-    /// Newest first. Each holds a stretch of the tablet's history, in commit order.
+    /// Newest first. Each holds a stretch of its rows' history, in commit order.
     pub runs: Vec<Run>,
     /// Those that some file has not had applied.
     pub drops: Vec<RangeDrop>,
 }
 
+/// One owner's spell with one tablet.
+pub type Tenure = (TabletId, Epoch);
+
 /// The output of one flush or compaction.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub written_micros: i64,
     pub lanes: Vec<Lane>,
+    /// Set once a split has cut through one of its files.
+    pub share: Option<Share>,
+}
+
+/// The part of a run's files that a tablet may serve. The rest is another's, which may since
+/// have deleted those rows, so even a merge must not bring them back into view.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub range: RowRange,
+    pub bytes: u64,
 }
 
 /// One locality group's part of a run, as the group was defined when it was written.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lane {
     pub group: String,
     pub settings: GroupSettings,
@@ -40,7 +56,7 @@ pub struct Lane {
 }
 
 /// Hides everything in the range that was written before `seq`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RangeDrop {
     pub range: RowRange,
     pub seq: SeqNo,
@@ -50,12 +66,6 @@ impl RangeDrop {
     pub fn affects(&self, file: &FileInfo) -> bool {
         file.as_of < self.seq && self.range.touches(&file.first_row, &file.last_row)
     }
-
-    fn hides_all_of(&self, file: &FileInfo) -> bool {
-        self.affects(file)
-            && self.range.contains(&file.first_row)
-            && self.range.contains(&file.last_row)
-    }
 }
 
 impl Run {
@@ -63,24 +73,95 @@ impl Run {
         self.lanes.iter().flat_map(|lane| &lane.files)
     }
 
+    /// The size of the tablet's share of it.
     pub fn bytes(&self) -> u64 {
-        self.files().map(|file| file.bytes).sum()
+        let whole = self.files().map(|file| file.bytes).sum();
+        self.share.as_ref().map_or(whole, |share| share.bytes.min(whole))
+    }
+
+    /// The rows that it may serve.
+    pub fn range(&self) -> RowRange {
+        self.share.as_ref().map(|share| share.range.clone()).unwrap_or_default()
+    }
+
+    fn retain_files(&mut self, keep: impl Fn(&FileInfo) -> bool) {
+        self.lanes.iter_mut().for_each(|lane| lane.files.retain(&keep));
+        self.lanes.retain(|lane| !lane.files.is_empty());
     }
 }
 
 impl TabletMeta {
+    pub fn tenure(&self) -> Tenure {
+        (self.id, self.epoch)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &FileInfo> {
         self.runs.iter().flat_map(Run::files)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().map(Run::bytes).sum()
+    }
+
+    /// The tablets below `key` and from `key` on, which list the same files. `bytes_within`
+    /// estimates how much of a file lies in a range.
+    pub fn split(
+        &self,
+        key: &Bytes,
+        is_pinned: bool,
+        bytes_within: impl Fn(&FileInfo, &RowRange) -> u64,
+    ) -> Vec<Self> {
+        let RowRange { start, end } = self.range.clone();
+        let lower = (RowRange { start, end: Some(key.clone()) }, self.is_pinned);
+        let upper = (RowRange { start: key.clone(), end }, is_pinned);
+        let part = |(range, is_pinned)| {
+            let mut part = Self { range, is_pinned, ..self.clone() };
+            for run in &mut part.runs {
+                let range = run.range().intersect(&part.range);
+                run.retain_files(|file| !file.rows().intersect(&range).is_empty());
+                let is_shared = run.files().any(|file| !range.covers(&file.rows()));
+                let bytes = run.files().map(|file| bytes_within(file, &range)).sum();
+                run.share = is_shared.then_some(Share { range, bytes });
+            }
+            part.drops.iter_mut().for_each(|drop| drop.range = drop.range.intersect(&part.range));
+            part.drops.retain(|drop| !drop.range.is_empty());
+            part.tidy();
+            part
+        };
+        [lower, upper].map(part).into()
+    }
+
+    /// This tablet and the next as one. No row is in runs of both, so those can be interleaved
+    /// in any way that keeps each one's order.
+    #[must_use]
+    pub fn merged_with(&self, next: &Self) -> Self {
+        let mut runs = Vec::new();
+        let (mut lower, mut upper) = (self.runs.iter().peekable(), next.runs.iter().peekable());
+        // Like sizes end up as neighbours, where compaction finds them.
+        while let Some(run) = lower
+            .next_if(|run| upper.peek().is_none_or(|other| run.bytes() <= other.bytes()))
+            .or_else(|| upper.next())
+        {
+            runs.push(run.clone());
+        }
+        Self {
+            range: RowRange { start: self.range.start.clone(), end: next.range.end.clone() },
+            flushed: self.flushed.max(next.flushed),
+            runs,
+            drops: [&self.drops[..], &next.drops].concat(),
+            ..self.clone()
+        }
     }
 
     /// Lets go of files that a drop hides whole, and then of drops that hide nothing.
     pub(crate) fn tidy(&mut self) {
         let Self { runs, drops, .. } = self;
-        for run in runs.iter_mut() {
-            for lane in &mut run.lanes {
-                lane.files.retain(|file| !drops.iter().any(|drop| drop.hides_all_of(file)));
-            }
-            run.lanes.retain(|lane| !lane.files.is_empty());
+        for run in runs.iter_mut().filter(|_| !drops.is_empty()) {
+            let range = run.range();
+            run.retain_files(|file| {
+                let served = file.rows().intersect(&range);
+                !drops.iter().any(|drop| drop.affects(file) && drop.range.covers(&served))
+            });
         }
         runs.retain(|run| !run.lanes.is_empty());
         drops.retain(|drop| runs.iter().flat_map(Run::files).any(|file| drop.affects(file)));

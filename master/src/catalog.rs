@@ -12,18 +12,21 @@ use ostraca_model::{
 use ostraca_proto::control::{TableCommand, TableSummary};
 
 use crate::Master;
+use crate::placement::{Dealer, no_server};
 use crate::queries::{self, live_table, live_tables, snapshots_of};
 
 impl Master {
     /// Returns the table or snapshot that was made or changed, if there is one.
     pub(crate) async fn change_catalog(
-        self,
+        &self,
         change: CatalogChange,
     ) -> Result<Option<TableSummary>> {
         if let CatalogChange::CreateSnapshot { table, .. } = &change {
             self.run_on_table(table, TableCommand::Flush).await?;
         }
-        self.edit_catalog(|catalog| catalog.apply(change)).await
+        let subject = self.edit_catalog(|catalog| catalog.apply(change)).await?;
+        self.announce().await;
+        Ok(subject)
     }
 
     /// Removes the snapshots and deleted tables whose time is up.
@@ -37,25 +40,16 @@ impl Master {
     ) -> Result<Option<TableSummary>> {
         let undelete_micros =
             self.settings.undelete_window.as_micros().try_into().unwrap_or(i64::MAX);
-        let _in_order = self.assigning.lock().await;
+
         let commit = self.manifest.commit(move |manifest| {
-            let before = manifest.tables.clone();
             let mut catalog =
                 Catalog { now: manifest.header.time_micros, manifest, undelete_micros };
             catalog.expire();
             let subject = edit(&mut catalog)?;
             catalog.expire();
-            let after = &manifest.tables;
-            let differs =
-                |id: &&TableId| before.get(id).map(Arc::as_ptr) != after.get(id).map(Arc::as_ptr);
-            let added = after.keys().filter(|id| !before.contains_key(id));
-            let changed: Vec<TableId> =
-                before.keys().filter(differs).chain(added).copied().collect();
-            Ok((changed, subject.and_then(|id| Some(queries::summary(after.get(&id)?)))))
+            Ok(subject.and_then(|id| Some(queries::summary(manifest.tables.get(&id)?))))
         });
-        let (changed, subject) = commit.await?;
-        self.announce(&changed).await?;
-        Ok(subject)
+        commit.await
     }
 }
 
@@ -142,15 +136,14 @@ impl Catalog<'_> {
         if table.is_live() {
             self.check_room_for(&table.name)?;
         }
-        let owner = self.manifest.live_servers().next().map(|(id, _)| id);
-        let owner = owner.ok_or_else(|| Error::unavailable("no tablet server is running"))?;
+        let mut dealer = Dealer::new(self.manifest);
         let header = &mut self.manifest.header;
-        let mut renew = |tablet: &Arc<TabletMeta>| {
-            header.last_tablet = header.last_tablet.next();
-            let (id, epoch) = (header.last_tablet, tablet.epoch.next());
-            Arc::new(TabletMeta { id, owner, epoch, log: owner, ..TabletMeta::clone(tablet) })
+        let renew = |tablet: &Arc<TabletMeta>| {
+            let owner = dealer.deal().ok_or_else(no_server)?;
+            let (id, epoch) = (header.next_tablet(), tablet.epoch.next());
+            Ok(Arc::new(TabletMeta { id, owner, epoch, log: owner, ..TabletMeta::clone(tablet) }))
         };
-        let tablets = tablets.iter().map(&mut renew).collect();
+        let tablets = tablets.iter().map(renew).collect::<Result<_>>()?;
         header.last_table = header.last_table.next();
         let id = header.last_table;
         self.manifest
@@ -342,5 +335,7 @@ fn empty_tablets(mut splits: Vec<Bytes>) -> Result<Vec<Arc<TabletMeta>>> {
     splits.dedup();
     let ends = splits.iter().skip(1).cloned().map(Some).chain([None]);
     let ranges = splits.iter().cloned().zip(ends).map(|(start, end)| RowRange { start, end });
-    Ok(ranges.map(|range| Arc::new(TabletMeta { range, ..TabletMeta::default() })).collect())
+    Ok(ranges
+        .map(|range| Arc::new(TabletMeta { range, is_pinned: true, ..TabletMeta::default() }))
+        .collect())
 }

@@ -1,16 +1,16 @@
 //! Deletes what the manifest lists as garbage, once no running read can reach it.
 //!
 //! An entry leaves the list only after its objects are gone, so a crash leaks nothing. Any
-//! error, or any server that does not answer, stops a sweep before it deletes.
+//! error stops a sweep before it deletes, and a server that does not answer holds it up until
+//! that server is revoked.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use ostraca_manifest::{Manifest, Objects};
-use ostraca_model::{ErrorKind, Result, Slot};
-use ostraca_proto::control::Collected;
-use ostraca_proto::from_status;
+use ostraca_model::{Result, Slot};
+use ostraca_proto::control::{Collected, TabletServerClient};
 
 use crate::Master;
 
@@ -21,13 +21,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 const DELETES_PER_REQUEST: usize = 1000;
 
 impl Master {
-    pub(crate) async fn sweep_forever(self) {
+    pub(crate) async fn sweep_forever(&self) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            match self.sweep(GRACE).await {
-                Err(error) if *error.kind() == ErrorKind::Fenced => return,
-                Err(error) => tracing::warn!("garbage collection will be tried again: {error}"),
-                Ok(_) => {}
+            if let Err(error) = self.sweep(GRACE).await {
+                tracing::warn!("garbage collection will be tried again: {error}");
             }
         }
     }
@@ -37,6 +35,7 @@ impl Master {
         // Deleting comes before any commit, because on a full disk a commit waits for the space.
         let first = self.delete_garbage(grace).await?;
         self.expire_tables().await?;
+        self.recover().await?;
         let second = self.delete_garbage(grace).await?;
         Ok(Collected { deleted_objects: first.deleted_objects + second.deleted_objects, ..second })
     }
@@ -60,7 +59,7 @@ impl Master {
         let files_in_use = (due_count - doomed.len()) as u64;
 
         let mut deleted_objects = 0;
-        for (store, are_logs) in [(&self.store, false), (self.logs(), true)] {
+        for (store, are_logs) in [(&self.settings.store, false), (self.logs(), true)] {
             let held =
                 doomed.iter().filter(|objects| matches!(objects, Objects::Log { .. }) == are_logs);
             for names in held.flat_map(names).collect::<Vec<_>>().chunks(DELETES_PER_REQUEST) {
@@ -78,12 +77,17 @@ impl Master {
     }
 
     async fn files_in_use(&self, manifest: &Manifest) -> Result<HashSet<Objects>> {
-        let ask = manifest.live_servers().map(|(_, server)| {
-            let mut server = self.server_at(&server.address);
-            async move { server.files_in_use(()).await.map_err(from_status) }
-        });
-        let answers = try_join_all(ask).await?;
-        Ok(answers.into_iter().flat_map(|files| files.into_inner()).map(Objects::File).collect())
+        // An assignment that is still on its way could open a file after its server has answered.
+        self.announce().await;
+        let send = |mut server: TabletServerClient| async move { server.files_in_use(()).await };
+        let servers: Vec<_> = manifest.live_servers().map(|(id, _)| self.ask(id, send)).collect();
+        Ok(try_join_all(servers)
+            .await?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(Objects::File)
+            .collect())
     }
 }
 

@@ -1,51 +1,70 @@
-//! The master: keeps the catalog, assigns tablets, publishes manifests and collects garbage.
+//! The master: keeps the catalog, places tablets, publishes manifests and collects garbage.
 //! It never sees a row, and no data request waits for it.
+//!
+//! It keeps nothing that matters outside the manifest. Each of its loops compares that with how
+//! things should be, so a new master carries on wherever the last one stopped.
 
 mod assignment;
+mod balancer;
 mod catalog;
 mod garbage;
-mod log_store;
+mod layout;
+pub mod log_store;
+mod membership;
+mod placement;
 mod queries;
 mod service;
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ostraca_manifest::{LogStore, Publisher, Takeover};
-use ostraca_model::{Error, Result};
-use ostraca_proto::connect;
+use ostraca_locks::Session;
+use ostraca_manifest::{Follower, LogStore, Publisher, Takeover};
+use ostraca_model::{Error, Incarnation, Result};
 use ostraca_proto::control::TabletServerClient;
-use ostraca_runtime::Runtime;
+use ostraca_runtime::{Latest, Runtime};
 use ostraca_store::Store;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+
+pub use placement::PlacementSettings;
+pub use service::MasterSeat;
 
 #[derive(Clone)]
 pub struct MasterSettings {
+    pub store: Store,
     /// Where commit logs go, if not in the main store.
-    pub log_store: Option<Store>,
-    /// Start even if a log is out of reach, giving up the writes that only it holds.
+    pub log_store: Option<(Store, LogStore)>,
+    /// Recover without a log that is out of reach, giving up the writes that only it holds.
     pub abandon_log: bool,
+    /// The one that this node uses, as the root names it.
+    pub lock_service: String,
     /// How long a deleted table can be brought back.
     pub undelete_window: Duration,
+    pub placement: PlacementSettings,
 }
 
 /// A cheap handle.
 #[derive(Clone)]
-pub struct Master(Arc<Parts>);
+struct Master(Arc<Parts>);
 
-#[doc(hidden)]
-pub struct Parts {
-    address: String,
+struct Parts {
+    session: Arc<Session>,
     settings: MasterSettings,
-    store: Store,
-    log_store: Option<LogStore>,
     runtime: Runtime,
     manifest: Publisher,
-    /// Held from a change to the catalog until the servers have it, so that they get changes
-    /// in order.
-    assigning: tokio::sync::Mutex<()>,
+    /// For each server, the newest version of the manifest whose assignment it has.
+    informed: Latest<BTreeMap<Incarnation, u64>>,
+    usage: Mutex<balancer::Usage>,
+    needs_placement: Notify,
+    recovering: tokio::sync::Mutex<()>,
     sweeping: tokio::sync::Mutex<()>,
-    connections: parking_lot::Mutex<BTreeMap<String, TabletServerClient>>,
+    /// Shared by the calls that cannot safely be sent again, so that stepping down waits for them.
+    unrepeatable_calls: tokio::sync::RwLock<()>,
+    connections: Mutex<BTreeMap<Incarnation, TabletServerClient>>,
+    deposed: SetOnce<()>,
 }
 
 impl std::ops::Deref for Master {
@@ -57,62 +76,64 @@ impl std::ops::Deref for Master {
 }
 
 impl Master {
-    /// Takes over the store: bars any earlier master, and fences every earlier server.
-    pub async fn start(
-        address: String,
-        store: Store,
+    /// Bars any earlier master.
+    async fn take_over(
+        session: Arc<Session>,
+        follower: &Follower,
         settings: MasterSettings,
         runtime: Runtime,
     ) -> Result<Self> {
-        store.probe(&runtime).await?;
-        // A start that is refused must not have barred a master that is running.
-        let takeover = Takeover::prepare(store.clone(), runtime.clone()).await?;
-        let header = takeover.header();
-        let claim = settings
-            .log_store
-            .as_ref()
-            .map(|logs| log_store::claim(logs, header.cluster, &runtime));
-        let log_store = futures::future::OptionFuture::from(claim).await.transpose()?;
-        for server in header.servers.values().filter(|_| !settings.abandon_log) {
-            log_store::check_reachable(server, log_store.as_ref())?;
+        let takeover = Takeover::prepare(follower, runtime.clone()).await?;
+        let recorded = &takeover.header().lock_service;
+        if *recorded != settings.lock_service {
+            return Err(Error::precondition(format!(
+                "the cluster's locks have been switched to {recorded}"
+            )));
         }
-        let manifest = takeover.commit().await?;
-        let master = Self(Arc::new(Parts {
-            address,
-            log_store,
+        // Between reading and swapping, so that a node that was elected and then froze cannot
+        // bar its successor.
+        if !session.lease().is_held() {
+            return Err(Error::unavailable("the lease has lapsed"));
+        }
+        Ok(Self(Arc::new(Parts {
+            manifest: takeover.commit().await?,
+            session,
             settings,
-            manifest,
-            store,
             runtime,
-            assigning: Default::default(),
+            informed: Latest::default(),
+            usage: Mutex::default(),
+            needs_placement: Notify::new(),
+            recovering: Default::default(),
             sweeping: Default::default(),
-            connections: Default::default(),
-        }));
-        master.fence_all_servers().await?;
-        tokio::spawn(master.clone().sweep_forever());
-        Ok(master)
+            unrepeatable_calls: Default::default(),
+            connections: Mutex::default(),
+            deposed: SetOnce::new(),
+        })))
     }
 
     /// Resolves if another master takes over.
-    pub async fn fenced(&self) -> Error {
-        self.manifest.fenced().await
-    }
-
-    /// Deletes now all garbage that nothing can reach.
-    pub async fn sweep_now(&self) -> Result<()> {
-        self.sweep(Duration::ZERO).await.map(drop)
+    async fn govern(&self) {
+        let duties = async {
+            tokio::join!(
+                biased;
+                self.recover_forever(),
+                self.inform_forever(),
+                self.place_forever(),
+                self.sweep_forever(),
+            )
+        };
+        tokio::select! {
+            biased;
+            () = self.manifest.fenced() => {}
+            _ = duties => {}
+        }
     }
 
     fn logs(&self) -> &Store {
-        self.settings.log_store.as_ref().unwrap_or(&self.store)
+        self.settings.log_store.as_ref().map_or(&self.settings.store, |(store, _)| store)
     }
 
-    fn server_at(&self, address: &str) -> TabletServerClient {
-        let mut connections = self.connections.lock();
-        let open = || {
-            TabletServerClient::new(connect(&self.runtime, address))
-                .max_decoding_message_size(usize::MAX)
-        };
-        connections.entry(address.to_owned()).or_insert_with(open).clone()
+    fn log_store(&self) -> Option<&LogStore> {
+        self.settings.log_store.as_ref().map(|(_, mark)| mark)
     }
 }

@@ -33,7 +33,7 @@ pub async fn claim(store: &Store, cluster: u64, runtime: &Runtime) -> Result<Log
 
 /// The first incarnation after `last` that no copy of this cluster has a log for in `store`.
 /// Two that shared a log would replay each other's writes.
-pub async fn reserve_log(
+pub(crate) async fn reserve_log(
     store: &Store,
     last: Incarnation,
     runtime: &Runtime,
@@ -52,12 +52,16 @@ pub fn check_reachable(server: &Server, current: Option<&LogStore>) -> Result<()
     {
         return Ok(());
     }
-    let how = server.log_store.as_ref().map_or("without --log-store".to_owned(), |store| {
-        format!("with --log-store {}", store.location)
-    });
+    let how = flag(server.log_store.as_ref());
     Err(Error::precondition(format!(
-        "the last server did not stop cleanly, and its log is elsewhere; \
-         start {how} and stop with SIGTERM before you move the log. If that store is lost for \
-         good, --abandon-log starts without the writes that only it held"
+        "a server is running or did not stop cleanly, and its log is elsewhere; start {how}, and \
+         stop every node with SIGTERM before you move the log. If that store is lost for good, \
+         --abandon-log starts without the writes that only it held"
     )))
+}
+
+pub(crate) fn flag(store: Option<&LogStore>) -> String {
+    store.map_or("without --log-store".to_owned(), |store| {
+        format!("with --log-store {}", store.location)
+    })
 }

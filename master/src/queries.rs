@@ -1,15 +1,12 @@
-//! Questions about the catalog and the cluster.
+//! Questions about the catalog.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use ostraca_manifest::{Manifest, TableEntry};
 use ostraca_model::{Result, SnapshotName, TableName};
-use ostraca_proto::control::{TableQuery, TableSummary};
-use ostraca_proto::from_status;
-use ostraca_proto::v1::{ClusterStatus, ServerStatus, TableStatus};
-
-use crate::Master;
+use ostraca_proto::control::{Records, TableQuery, TableSummary};
+use ostraca_proto::v1::TableStatus;
 
 pub fn live_tables(manifest: &Manifest) -> impl Iterator<Item = &Arc<TableEntry>> {
     manifest.tables.values().filter(|entry| entry.table.is_live())
@@ -51,37 +48,21 @@ pub fn summary(entry: &TableEntry) -> TableSummary {
     TableSummary { table: entry.table.clone(), stored_bytes: table_status(entry).stored_bytes }
 }
 
-fn table_status(entry: &TableEntry) -> TableStatus {
-    let files = || entry.tablets.iter().flat_map(|tablet| tablet.files());
+/// A file that several tablets share is counted once.
+pub fn table_status(entry: &TableEntry) -> TableStatus {
+    let files = entry.tablets.iter().flat_map(|tablet| tablet.files());
+    let sizes: BTreeMap<_, _> = files.map(|file| (file.id, file.bytes)).collect();
     TableStatus {
         name: entry.table.name.to_string(),
         tablets: entry.tablets.len() as u64,
-        files: files().count() as u64,
-        stored_bytes: files().map(|file| file.bytes).sum(),
+        files: sizes.len() as u64,
+        stored_bytes: sizes.values().sum(),
         most_runs: entry.tablets.iter().map(|tablet| tablet.runs.len() as u64).max().unwrap_or(0),
     }
 }
 
-impl Master {
-    pub(crate) async fn status(&self) -> Result<ClusterStatus> {
-        let manifest = &*self.manifest.current();
-        let servers = manifest.live_servers().map(|(id, server)| async move {
-            let own = self.server_at(&server.address).get_status(()).await.map_err(from_status)?;
-            let tablets = live_tables(manifest).flat_map(|entry| &entry.tablets);
-            let tablets = tablets.filter(|tablet| tablet.owner == id).count() as u64;
-            Result::Ok(ServerStatus {
-                address: server.address.clone(),
-                tablets,
-                ..own.into_inner()
-            })
-        });
-        let mut tables: Vec<_> = live_tables(manifest).map(|entry| table_status(entry)).collect();
-        tables.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(ClusterStatus {
-            master: self.address.clone(),
-            store: self.store.location().to_owned(),
-            servers: try_join_all(servers).await?,
-            tables,
-        })
-    }
+pub fn records(manifest: &Manifest, prefix: String) -> Records {
+    let from_prefix = manifest.records.range(prefix.clone()..);
+    let found = from_prefix.take_while(|(name, _)| name.starts_with(&prefix));
+    found.map(|(name, record)| (name.clone(), record.clone())).collect()
 }

@@ -1,66 +1,188 @@
 //! The calls that tablet servers and gateways make to the master.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use ostraca_locks::Session;
+use ostraca_manifest::Follower;
+use ostraca_model::{Error, Result};
 use ostraca_proto::control::{
-    Address, CatalogChange, ClusterStatus, Collected, CommandByName, CommitRequest, Incarnation,
-    Opaque, Prefix, Records, TableQuery, Tables, master_server,
+    CatalogChange, ClusterStatus, Collected, CommandByName, CommitAnswer, CommitRequest,
+    DrainRequest, GetStatusRequest, Incarnation, JoinRequest, LayoutByName, Loads, Opaque, Prefix,
+    Records, Registration, TableQuery, Tables, master_server,
 };
-use ostraca_proto::{Reply, reply, to_status};
-use ostraca_runtime::uninterrupted;
+use ostraca_proto::{Reply, addressee, reply};
+use ostraca_runtime::{Backoff, Runtime};
+use parking_lot::RwLock;
+use tokio::time::timeout;
 use tonic::Request;
 
-use crate::{Master, queries};
+use crate::{Master, MasterSettings, queries};
+
+const STEP_DOWN_TIME: Duration = Duration::from_secs(5);
+
+/// Holds a master while this node is elected, and refuses its calls otherwise.
+#[derive(Default)]
+pub struct MasterSeat(RwLock<Option<Master>>);
+
+/// Empties the seat when dropped.
+struct Term<'a>(&'a MasterSeat);
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        if let Some(master) = self.0.0.write().take() {
+            master.deposed.set(()).ok();
+        }
+    }
+}
+
+fn not_master() -> Error {
+    Error::unavailable("that node is not the master")
+}
+
+impl MasterSeat {
+    /// Is the master from when `session` is elected until this is dropped. Resolves only with
+    /// a fault that waiting cannot cure.
+    pub async fn stand_by(
+        &self,
+        session: &Arc<Session>,
+        follower: &Follower,
+        settings: &MasterSettings,
+        runtime: &Runtime,
+    ) -> Error {
+        session.elected().await;
+        let mut backoff = Backoff::default();
+        loop {
+            match Master::take_over(session.clone(), follower, settings.clone(), runtime.clone())
+                .await
+            {
+                Ok(master) => {
+                    tracing::info!("this node is the master");
+                    let _term = Term(self);
+                    *self.0.write() = Some(master.clone());
+                    master.govern().await;
+                }
+                Err(error) if error.is_transient() => {
+                    tracing::warn!("cannot take over as master yet: {error}")
+                }
+                Err(error) => return error,
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Sees through the calls that could not be sent again to the next master, and takes no more.
+    pub async fn prepare_to_step_down(&self) {
+        let Some(master) = self.0.read().clone() else { return };
+        std::mem::forget(timeout(STEP_DOWN_TIME, master.unrepeatable_calls.write()).await);
+        // The next start may keep its logs elsewhere, and could then never delete these.
+        if master.manifest.current().hosts().next().is_none()
+            && let Ok(Err(error)) = timeout(STEP_DOWN_TIME, master.sweep(Duration::ZERO)).await
+        {
+            tracing::warn!("some garbage is left for the next start: {error}");
+        }
+    }
+
+    async fn answer<T, U>(
+        &self,
+        request: Request<T>,
+        handle: impl AsyncFnOnce(&Master, T) -> Result<U>,
+    ) -> Reply<U> {
+        let master = addressee(&request).and_then(|session| {
+            let is_in_office = |master: &Master| {
+                master.session.id() == session && master.session.lease().is_held()
+            };
+            self.0.read().clone().filter(is_in_office).ok_or_else(not_master)
+        });
+        let Ok(master) = master else { return reply(Err(not_master())) };
+        tokio::select! {
+            biased;
+            answer = handle(&master, request.into_inner()) => reply(answer),
+            _ = master.deposed.wait() => reply(Err(Error::unknown("the master stepped down during the call"))),
+        }
+    }
+}
 
 #[tonic::async_trait]
-impl master_server::Master for Master {
-    async fn join(&self, request: Request<Address>) -> Reply<Incarnation> {
-        reply(self.register(request.into_inner()).await)
+impl master_server::Master for MasterSeat {
+    async fn join(&self, request: Request<JoinRequest>) -> Reply<Registration> {
+        self.answer(request, Master::register).await
     }
 
     async fn request_tablets(&self, request: Request<Incarnation>) -> Reply<()> {
-        reply(uninterrupted(self.clone().assign_orphans(request.into_inner())).await)
+        self.answer(request, Master::welcome).await
     }
 
-    async fn commit(&self, request: Request<CommitRequest>) -> Reply<Opaque> {
-        let (server, edit) = request.into_inner();
-        let edit = edit.open().map_err(to_status)?;
-        let committed = self.manifest.commit(move |manifest| manifest.apply(server, edit)).await;
-        reply(committed.map(|committed| Opaque::of(&committed)))
+    async fn hand_over(&self, request: Request<Incarnation>) -> Reply<()> {
+        self.answer(request, async |master, server| master.empty(server).await.map(drop)).await
+    }
+
+    async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitAnswer> {
+        self.answer(request, async |master, CommitRequest { server, known_version, edit }| {
+            if master.manifest.current().header.version < known_version {
+                return Err(not_master());
+            }
+            let edit = edit.open()?;
+            let committed =
+                master.manifest.commit(move |manifest| manifest.apply(server, edit)).await?;
+            Ok((master.manifest.current().header.version, Opaque::of(&committed)))
+        })
+        .await
+    }
+
+    async fn report(&self, request: Request<Loads>) -> Reply<()> {
+        self.answer(request, async |master, loads| {
+            master.usage.lock().record(loads);
+            Ok(())
+        })
+        .await
     }
 
     async fn change_catalog(&self, request: Request<CatalogChange>) -> Reply<Tables> {
-        // The servers must hear of a committed change even if the client has hung up.
-        let change = Self::change_catalog(self.clone(), request.into_inner());
-        reply(uninterrupted(change).await.map(Vec::from_iter))
+        self.answer(request, async |master, change| {
+            let _unrepeatable = master.unrepeatable_calls.try_read().or(Err(not_master()))?;
+            master.change_catalog(change).await.map(Vec::from_iter)
+        })
+        .await
+    }
+
+    async fn change_layout(&self, request: Request<LayoutByName>) -> Reply<()> {
+        self.answer(request, async |master, (name, change)| {
+            master.change_layout(&name, &change).await
+        })
+        .await
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Reply<()> {
+        self.answer(request, Master::drain).await
     }
 
     async fn find_tables(&self, request: Request<TableQuery>) -> Reply<Tables> {
-        // Whoever learns of a table here must be able to use it at once.
-        let _settled = self.assigning.lock().await;
-        reply(queries::find(&self.manifest.current(), request.get_ref()))
+        self.answer(request, async |master, query| {
+            queries::find(&master.manifest.current(), &query)
+        })
+        .await
     }
 
     async fn find_records(&self, request: Request<Prefix>) -> Reply<Records> {
-        let (manifest, prefix) = (self.manifest.current(), request.into_inner());
-        let found = manifest
-            .records
-            .range(prefix.clone()..)
-            .take_while(|(name, _)| name.starts_with(&prefix));
-        reply(Ok(found.map(|(name, record)| (name.clone(), record.clone())).collect()))
+        self.answer(request, async |master, prefix| {
+            Ok(queries::records(&master.manifest.current(), prefix))
+        })
+        .await
     }
 
     async fn run_on_table(&self, request: Request<CommandByName>) -> Reply<()> {
-        let (name, command) = request.into_inner();
-        reply(Self::run_on_table(self, &name, command).await)
+        self.answer(request, async |master, (name, command)| {
+            master.run_on_table(&name, command).await
+        })
+        .await
     }
 
-    async fn collect_garbage(&self, _: Request<()>) -> Reply<Collected> {
-        let master = self.clone();
-        reply(uninterrupted(async move { master.sweep(Duration::ZERO).await }).await)
+    async fn collect_garbage(&self, request: Request<()>) -> Reply<Collected> {
+        self.answer(request, async |master, ()| master.sweep(Duration::ZERO).await).await
     }
 
-    async fn get_status(&self, _: Request<()>) -> Reply<ClusterStatus> {
-        reply(self.status().await)
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<ClusterStatus> {
+        self.answer(request, Master::status).await
     }
 }

@@ -61,6 +61,10 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    pub fn unknown(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unknown, message)
+    }
+
     pub fn fenced(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Fenced, message)
     }
@@ -75,6 +79,11 @@ impl Error {
 
     pub fn kind(&self) -> &ErrorKind {
         &self.0.0
+    }
+
+    /// Whether the same request may fare better later, or elsewhere.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Unknown)
     }
 
     /// Names the request field, or the step, that the error is about.

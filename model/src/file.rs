@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{FamilyId, FileId, SeqNo};
+use crate::{FamilyId, FileId, RowRange, SeqNo};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileInfo {
@@ -18,6 +18,13 @@ pub struct FileInfo {
     pub families: Vec<FamilyStats>,
     /// No entry is newer than this, and every range drop up to it has been applied.
     pub as_of: SeqNo,
+}
+
+impl FileInfo {
+    /// From its first row to its last.
+    pub fn rows(&self) -> RowRange {
+        RowRange { start: self.first_row.clone(), end: Some(RowRange::successor(&self.last_row)) }
+    }
 }
 
 /// The cells of one family in one file.

@@ -11,6 +11,7 @@ mod group;
 mod ids;
 mod key;
 pub mod limits;
+mod member;
 mod mutation;
 mod rows;
 mod schema;
@@ -24,6 +25,7 @@ pub use file::{FamilyStats, FileInfo};
 pub use group::{Compression, Group, GroupSettings};
 pub use ids::{Commit, Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId};
 pub use key::{Entry, Key, KeyBuf, Kind};
+pub use member::{Member, Peer, Roles, SessionId};
 pub use mutation::{
     Idempotency, Modification, ModifyRule, Mutation, RowMutation, TimeRange, Timestamp,
 };

@@ -136,6 +136,13 @@ impl RowMutation {
         self.idempotency.is_none() && self.aggregates()
     }
 
+    /// Whether applying it twice in a row leaves what applying it once would.
+    pub fn is_idempotent(&self) -> bool {
+        let is_stamped =
+            |m: &Mutation| matches!(m, Mutation::Set { timestamp: Timestamp::Server, .. });
+        self.idempotency.is_some() || !(self.aggregates() || self.mutations.iter().any(is_stamped))
+    }
+
     fn aggregates(&self) -> bool {
         self.mutations.iter().any(|mutation| matches!(mutation, Mutation::Aggregate { .. }))
     }

@@ -49,6 +49,11 @@ impl RowRange {
         *self.start <= *key && !self.ends_by(key)
     }
 
+    /// Whether every key of `other` is in the range.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.start <= other.start && self.end.as_ref().is_none_or(|end| other.ends_by(end))
+    }
+
     /// Whether any key from `first` to `last`, both included, is in the range.
     pub fn touches(&self, first: &[u8], last: &[u8]) -> bool {
         *self.start <= *last && !self.ends_by(first)
@@ -81,6 +86,10 @@ impl RowSet {
         Self(ranges.into())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The ranges as a read in this direction comes to them.
     pub fn in_order(&self, reversed: bool) -> impl Iterator<Item = &RowRange> {
         let mut ranges = self.0.iter();
@@ -107,6 +116,17 @@ impl RowSet {
             }),
             _ => self.0.pop_front(),
         }
+    }
+
+    /// Removes all that a read in this direction comes to before it has left `bounds`.
+    #[must_use]
+    pub fn take_all_within(&mut self, bounds: &RowRange, reversed: bool) -> Self {
+        let mut taken: VecDeque<_> =
+            std::iter::from_fn(|| self.take_within(bounds, reversed)).collect();
+        if reversed {
+            taken.make_contiguous().reverse();
+        }
+        Self(taken)
     }
 
     /// Returns the part of a taken range that lies beyond `last_row`, where the read paused.

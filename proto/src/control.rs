@@ -3,30 +3,44 @@
 use bytes::Bytes;
 use ostraca_model::codec::put_cbor;
 use ostraca_model::{
-    Error, ErrorKind, FileId, Result, RowRange, SnapshotName, Table, TableId, TableName,
+    Epoch, Error, ErrorKind, FileId, Peer, Result, RowRange, SnapshotName, Table, TableId,
+    TableName, TabletId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tonic::transport::Channel;
 
-pub use crate::v1::{ClusterStatus, CollectGarbageResponse as Collected, ServerStatus};
+use crate::PeerChannel;
+pub use crate::routes::Routes;
+pub use crate::v1::{
+    ClusterStatus, CollectGarbageResponse as Collected, DrainRequest, GetStatusRequest, Motion,
+    ServerStatus,
+};
 pub use ostraca_model::{CatalogChange, Incarnation};
 
 include!(concat!(env!("OUT_DIR"), "/ostraca.control.Master.rs"));
 include!(concat!(env!("OUT_DIR"), "/ostraca.control.TabletServer.rs"));
+include!(concat!(env!("OUT_DIR"), "/ostraca.control.Node.rs"));
 
-pub type MasterClient = master_client::MasterClient<Channel>;
-pub type TabletServerClient = tablet_server_client::TabletServerClient<Channel>;
+pub type MasterClient = master_client::MasterClient<PeerChannel>;
+pub type TabletServerClient = tablet_server_client::TabletServerClient<PeerChannel>;
 
 pub type Empty = ();
-pub type Address = String;
 pub type Prefix = String;
+pub type ServedName = String;
 pub type Records = Vec<(String, Bytes)>;
 pub type Tables = Vec<TableSummary>;
 pub type FileIds = Vec<FileId>;
+pub type Registration = Option<Incarnation>;
 pub type CommandByName = (TableName, TableCommand);
-pub type CommandById = (TableId, TableCommand);
-pub type CommitRequest = (Incarnation, Opaque);
+pub type LayoutByName = (TableName, LayoutChange);
+pub type CommandOrder = Order<TableCommand>;
+pub type ReshapeOrder = Order<Reshape>;
+/// For each tablet of an order: false if it was not there to be worked on, or was busy.
+pub type Obeyed = Vec<bool>;
+/// The same, for an order that is about its tablets together.
+pub type Done = bool;
+pub type Loads = Vec<TabletLoad>;
+pub type ServerReport = (ServerStatus, Vec<(TabletId, Motion)>);
 
 /// A type of the manifest's, which this crate carries without knowing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,10 +60,60 @@ impl Opaque {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinRequest {
+    pub peer: Peer,
+    /// The id of the store that the node keeps logs in, if that is not the main one.
+    pub log_store: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommitRequest {
+    pub server: Incarnation,
+    /// The newest manifest that the server has heard of. A master that is behind it was replaced.
+    pub known_version: u64,
+    pub edit: Opaque,
+}
+
+/// The manifest's version, and the outcome.
+pub type CommitAnswer = (u64, Opaque);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order<T> {
+    pub table: TableId,
+    pub tablets: Vec<(TabletId, Epoch)>,
+    pub what: T,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TableCommand {
     Flush,
     Compact { major: bool },
     DropRows(RowRange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reshape {
+    SplitAt(Bytes),
+    SplitBySize,
+    SplitByLoad,
+    Merge,
+    MoveTo(Incarnation),
+}
+
+/// What an operator asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LayoutChange {
+    SplitAt(Bytes),
+    MergeAt(Bytes),
+    Move { row: Bytes, address: String },
+}
+
+/// A tablet that has been busy, or whose memtables have changed, since the last report.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TabletLoad {
+    pub tablet: TabletId,
+    pub rows_per_second: f64,
+    pub memtable_bytes: u64,
 }
 
 /// The first two fail if there is no such thing. Results are sorted by name.

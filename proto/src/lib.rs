@@ -5,6 +5,10 @@ mod channel;
 pub mod codec;
 pub mod control;
 pub mod data;
+mod master_link;
+mod peer;
+mod routes;
+pub mod rows;
 mod status;
 
 /// Ostraca's own admin service, from `ostraca.proto`.
@@ -13,4 +17,7 @@ pub mod v1 {
 }
 
 pub use channel::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, connect};
-pub use status::{Reply, from_status, reply, rpc_status, to_status};
+pub use master_link::{MasterLink, Repeat};
+pub use peer::{PeerChannel, addressee, connect_to_peer};
+pub use routes::Routes;
+pub use status::{Reply, from_status, is_from_transport, reply, rpc_status, to_status};

@@ -48,8 +48,18 @@ pub fn to_status(error: Error) -> Status {
     Status::with_details(status.code.into(), status.message, details.into())
 }
 
-/// A code with no kind of its own, such as a missed deadline, leaves the outcome unknown.
+/// Whether the call failed on its way, rather than being answered.
+pub fn is_from_transport(status: &Status) -> bool {
+    std::error::Error::source(status).is_some()
+}
+
+/// A code with no kind of its own, such as a missed deadline, leaves the outcome unknown. So does
+/// a connection that breaks, whatever code that is given, unless it was never made.
 pub fn from_status(status: Status) -> Error {
+    let mut causes = std::iter::successors(std::error::Error::source(&status), |e| e.source());
+    if is_from_transport(&status) && !causes.any(|cause| cause.is::<tonic::ConnectError>()) {
+        return Error::unknown(format!("the connection was lost: {}", status.message()));
+    }
     let kind = CODES.into_iter().find(|(_, code)| *code == status.code()).map(|(kind, _)| kind);
     Error::new(kind.unwrap_or(ErrorKind::Unknown), status.message())
 }

@@ -4,10 +4,14 @@
 //! a simulated node on one thread is decided by its seed.
 
 mod budget;
+mod latest;
+mod lease;
+mod retry;
+mod task;
 mod transport;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -16,6 +20,11 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 pub use budget::{Budget, Charge};
+pub use latest::{Latest, SharedFetch};
+pub use lease::{Lease, Moment};
+pub use retry::{Backoff, Patience};
+use task::join;
+pub use task::{Task, uninterrupted, unstalled};
 pub use transport::{Connection, Listener, MemoryNetwork, Tcp, Transport};
 
 /// A cheap handle, shared by every component of a node.
@@ -94,40 +103,5 @@ impl Runtime {
             Clock::System => join(tokio::task::spawn_blocking(call)).await,
             Clock::Simulated { .. } => call(),
         }
-    }
-}
-
-/// Runs `work` to its end even if the caller is cancelled.
-pub fn uninterrupted<F>(work: F) -> impl Future<Output = F::Output>
-where
-    F: Future<Output: Send> + Send + 'static,
-{
-    join(tokio::spawn(work))
-}
-
-async fn join<T>(task: tokio::task::JoinHandle<T>) -> T {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(output) => output,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels tasks, and the caller goes with it.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-/// Doubling pauses between the attempts of a retry loop.
-pub struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(Duration::from_millis(10))
-    }
-}
-
-impl Backoff {
-    const LONGEST: Duration = Duration::from_secs(2);
-
-    pub async fn pause(&mut self) {
-        tokio::time::sleep(self.0).await;
-        self.0 = Self::LONGEST.min(self.0 * 2);
     }
 }

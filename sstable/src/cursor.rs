@@ -61,6 +61,11 @@ impl Cursor {
         self.entries.key()
     }
 
+    /// Moves to no entry.
+    pub fn leave(&mut self) {
+        self.entries.leave();
+    }
+
     /// Moves to the first entry of `range`, if there is one.
     pub async fn seek_range(&mut self, range: &RowRange) -> Result<()> {
         match range.end.as_deref() {

@@ -8,10 +8,12 @@ pub mod bloom;
 mod compression;
 mod cursor;
 mod file;
+mod outline;
 mod read_ahead;
 mod tail;
 mod writer;
 
 pub use cursor::{Access, Cursor};
 pub use file::{CacheSizes, File, Files};
+pub use outline::Outline;
 pub use writer::Writer;

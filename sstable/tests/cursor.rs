@@ -86,7 +86,7 @@ async fn cursors_agree_with_a_sorted_list() {
     ];
     for (seed, (compression, access)) in setups.into_iter().enumerate() {
         let (random, store) = (&mut StdRng::seed_from_u64(seed as u64), TestStore::default());
-        store.set_get_delay(std::time::Duration::from_millis(5));
+        store.set_get_delay("", std::time::Duration::from_millis(5));
         let entries = random_entries(random, 4000);
         let mut cursor = Cursor::new(write(&store, &entries, compression).await, access);
 

@@ -12,7 +12,7 @@ use object_store::Error::{
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
-use crate::{Outcome, Version};
+use crate::{Outcome, Presence, Version};
 
 pub type Fault = Box<dyn std::error::Error + Send + Sync>;
 
@@ -33,6 +33,14 @@ pub trait Backend: Send + Sync {
     async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+
+    async fn mark_presence(&self, _name: &str) -> Result<Option<Presence>, Fault> {
+        Ok(Some(Box::new(())))
+    }
+
+    async fn is_deserted(&self, _name: &str) -> Result<bool, Fault> {
+        Ok(false)
+    }
 
     fn can_append(&self) -> bool {
         false

@@ -8,6 +8,7 @@ mod bucket;
 mod directory;
 mod disk_cache;
 mod open;
+mod presence;
 mod probe;
 mod test_store;
 
@@ -23,6 +24,7 @@ use ostraca_runtime::Backoff;
 
 use backend::{Backend, Fault, explain};
 pub use open::OpenOptions;
+pub use presence::Presence;
 pub use test_store::{PutFault, Request, RequestKind, TestStore};
 
 /// Tries for each request before the caller hears of a failure.
@@ -37,6 +39,7 @@ pub struct Store {
     urgent: Arc<dyn Backend>,
     disk_cache: Option<Arc<disk_cache::DiskCache>>,
     location: Arc<str>,
+    is_remote: bool,
     traffic: Arc<Traffic>,
 }
 
@@ -69,11 +72,24 @@ pub enum Outcome {
 impl Store {
     fn new(location: &str, backend: impl Backend + 'static) -> Self {
         let (backend, location, traffic) = (Arc::new(backend), location.into(), Arc::default());
-        Self { urgent: backend.clone(), backend, disk_cache: None, location, traffic }
+        Self {
+            urgent: backend.clone(),
+            backend,
+            disk_cache: None,
+            location,
+            is_remote: false,
+            traffic,
+        }
     }
 
+    /// The same however it was spelled when it was opened.
     pub fn location(&self) -> &str {
         &self.location
+    }
+
+    /// Whether it is a bucket, where a request now and then takes seconds.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
     pub fn traffic(&self) -> &Traffic {

@@ -28,13 +28,16 @@ impl Store {
                     Ok(Self::new(location, Arc::new(InMemory::new()) as Arc<dyn ObjectStore>))
                 }
                 ("file", path) => {
-                    Ok(Self::new(location, Directory::open(Path::new(path), runtime.clone())?))
+                    let directory = Directory::open(Path::new(path), runtime.clone())?;
+                    Ok(Self::new(&directory.root().display().to_string(), directory))
                 }
                 (scheme @ ("s3" | "gs" | "az"), path) => {
                     let bucket =
                         Bucket { scheme, path, instance_credentials: options.instance_credentials };
                     let urgent = Arc::new(bucket.client(URGENT_DEADLINE)?);
-                    Ok(Self { urgent, ..Self::new(location, bucket.client(BULK_DEADLINE)?) })
+                    let store =
+                        Self::new(location.trim_end_matches('/'), bucket.client(BULK_DEADLINE)?);
+                    Ok(Self { urgent, is_remote: true, ..store })
                 }
                 _ => Err("it is not a directory, memory://, s3://, gs:// or az://".into()),
             }

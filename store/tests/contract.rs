@@ -58,14 +58,35 @@ async fn the_contract_holds_when_replies_are_lost() {
     check_contract(store.handle()).await;
 }
 
-#[tokio::test]
-async fn a_directory_serves_one_process_at_a_time() {
+#[tokio::test(flavor = "multi_thread")]
+async fn handles_that_share_only_a_directory_lose_no_update() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime());
-    let first = open().unwrap();
-    assert!(open().err().unwrap().to_string().contains("another server is using it"));
-    drop(first);
-    assert!(open().is_ok());
+    open().unwrap().create_unique("list", "".into()).await.unwrap();
+    let add = async |writer: u8| {
+        let (store, mut added) = (open().unwrap(), 0);
+        while added < 12 {
+            let old = store.read("list").await.unwrap().unwrap();
+            let new = [&old.content[..], &[writer, added]].concat().into();
+            store.swap("list", Some(&old), new).await.ok();
+            let list = store.read_existing("list").await.unwrap();
+            added += u8::from(list.chunks(2).any(|item| item == [writer, added]));
+        }
+    };
+    join_all((0..6).map(add)).await;
+    assert_eq!(open().unwrap().read_existing("list").await.unwrap().len(), 6 * 12 * 2);
+}
+
+#[tokio::test]
+async fn a_presence_in_a_directory_lasts_as_long_as_its_holder() {
+    let folder = tempfile::tempdir().unwrap();
+    let store =
+        Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime()).unwrap();
+    let presence = store.mark_presence("a/b").await.unwrap();
+    assert!(presence.is_some() && store.mark_presence("a/b").await.unwrap().is_none());
+    assert_eq!(store.is_deserted("a/b").await, Ok(false));
+    drop(presence);
+    assert_eq!(store.is_deserted("a/b").await, Ok(true));
 }
 
 #[tokio::test]

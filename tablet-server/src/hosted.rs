@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use ostraca_manifest::{Run, ServerEdit, TabletEdit, TabletMeta};
 use ostraca_model::{Error, ErrorKind, FileId, Result, Role, Table, TableId};
+use ostraca_proto::control::Motion;
 use ostraca_tablet::policy::{self, MOST_RUNS};
-use ostraca_tablet::{FileNumbers, Tablet};
+use ostraca_tablet::{FileNumbers, Service, Tablet};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use crate::activity::Activity;
 use crate::session::Session;
 
 /// A job that builds full-size files takes this many permits; a smaller one takes fewer.
@@ -24,15 +26,19 @@ const LONGEST_WAIT_FOR_MERGE: Duration = Duration::from_secs(5);
 /// The write rate of a tablet that has all the runs it should. Each further run halves it.
 const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
 const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
+/// Well below what a flush does, so that each flush before a split or move is far shorter than the last.
+const RESHAPING_PACE_BYTES_PER_SECOND: u64 = 32 << 20;
 
 pub struct HostedTablet {
     pub tablet: Tablet,
+    pub activity: Activity,
     table: TableId,
-    /// Only a live table is compacted. Rewriting a snapshot would copy the data that it shares.
-    pub is_live: AtomicBool,
+    is_live: AtomicBool,
+    is_retired: AtomicBool,
+    motion: Mutex<Motion>,
     flushing: tokio::sync::Mutex<()>,
     /// Makes the master's answers be installed in the order in which it gave them.
-    publishing: tokio::sync::Mutex<()>,
+    pub publishing: tokio::sync::Mutex<()>,
     /// Shared by compactions of different runs, and taken alone by one that was asked for.
     compacting: tokio::sync::RwLock<()>,
     /// A file from the newest input of each running compaction, and each file found damaged.
@@ -49,7 +55,10 @@ impl HostedTablet {
         Arc::new(Self {
             tablet,
             table,
+            activity: Activity::default(),
             is_live: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
+            motion: Mutex::new(Motion::Still),
             flushing: Default::default(),
             publishing: Default::default(),
             compacting: Default::default(),
@@ -64,21 +73,52 @@ impl HostedTablet {
     pub fn follow(&self, table: &Table, schema: Arc<ostraca_model::Schema>) {
         self.tablet.set_schema(schema);
         self.is_live.store(table.is_live(), Relaxed);
-        match &table.role {
-            Role::Live => self.tablet.accept_writes(),
-            Role::Deleted { .. } => self.tablet.refuse_writes(table.name.not_found()),
+        self.tablet.refuse_writes(match &table.role {
+            Role::Live => None,
+            Role::Deleted { .. } => Some(table.name.not_found()),
             Role::Snapshot(snapshot) => {
-                self.tablet
-                    .refuse_writes(Error::precondition(format!("{} is read-only", snapshot.name)));
+                Some(Error::precondition(format!("{} is read-only", snapshot.name)))
             }
-        }
+        });
     }
 
-    /// Slows writers smoothly while compaction is behind.
+    pub fn motion(&self) -> Motion {
+        *self.motion.lock()
+    }
+
+    pub fn set_motion(&self, motion: Motion) {
+        *self.motion.lock() = motion;
+    }
+
+    /// Ends its time on this server. Whatever it has not flushed is given up.
+    pub fn retire(&self, last_service: Service) {
+        self.is_retired.store(true, Relaxed);
+        match last_service {
+            Service::ReadOnly(why) => self.tablet.stop_writes(why),
+            closed => self.tablet.set_service(closed),
+        }
+        self.tablet.abandon();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed)
+    }
+
+    /// Rewriting a snapshot would copy the data that it shares, and a tablet in motion would
+    /// be gone before the result was ready.
+    pub fn is_worth_compacting(&self) -> bool {
+        self.is_live.load(Relaxed) && !self.is_retired() && self.motion() == Motion::Still
+    }
+
+    /// Slows writers smoothly while compaction is behind, or the tablet is about to be stopped.
     pub async fn pace(&self, bytes: usize) {
-        let Some(excess) = self.tablet.meta().runs.len().checked_sub(MOST_RUNS) else { return };
-        let rate =
-            (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND);
+        let rate = match self.tablet.meta().runs.len().checked_sub(MOST_RUNS) {
+            _ if self.motion() != Motion::Still => RESHAPING_PACE_BYTES_PER_SECOND,
+            Some(excess) => {
+                (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND)
+            }
+            None => return,
+        };
         let turn = {
             let mut paced_until = self.paced_until.lock();
             let turn = Instant::now().max(*paced_until);
@@ -96,7 +136,7 @@ impl HostedTablet {
     /// writes for as long as a large tablet's merge takes.
     pub async fn wait_for_fewer_runs(&self) {
         let give_up = Instant::now() + LONGEST_WAIT_FOR_MERGE;
-        while self.is_live.load(Relaxed)
+        while self.is_worth_compacting()
             && self.tablet.meta().runs.len() >= MOST_RUNS
             && Instant::now() < give_up
         {
@@ -112,8 +152,13 @@ impl HostedTablet {
         let (this, session) = (self.clone(), session.clone());
         session.shared.runtime.clone().spawn_background(async move {
             let _one_at_a_time = this.flushing.lock().await;
-            let room = take_room(&session, &session.flush_room, this.tablet.backlog().bytes).await;
-            let mut numbers = TakenNumbers::from(&*session);
+            // The short flush that a stopped tablet is waiting for does not queue behind others.
+            let bytes = this.tablet.backlog().bytes;
+            let is_urgent =
+                this.motion() != Motion::Still && bytes <= session.memory.file_bytes / 4;
+            let room = (!is_urgent).then(|| take_room(&session, &session.flush_room, bytes));
+            let room = futures::future::OptionFuture::from(room).await;
+            let mut numbers = TakenNumbers::new(&session, &this);
             let written = this.tablet.flush(&mut numbers).await;
             drop(room);
             this.conclude(written, numbers).await
@@ -184,9 +229,9 @@ impl HostedTablet {
         session: &Session,
         choose: impl FnOnce(&TabletMeta) -> Range<usize>,
     ) -> Result<()> {
-        let bytes: u64 = self.tablet.meta().runs.iter().map(Run::bytes).sum();
+        let bytes = self.tablet.meta().bytes();
         let room = take_room(session, &session.compaction_room, bytes as usize).await;
-        let mut numbers = TakenNumbers::from(session);
+        let mut numbers = TakenNumbers::new(session, self);
         let written = self.tablet.compact(choose, &mut numbers).await;
         drop(room);
         self.conclude(written, numbers).await
@@ -197,10 +242,11 @@ impl HostedTablet {
         written: Result<Option<TabletEdit>>,
         numbers: TakenNumbers<'_>,
     ) -> Result<()> {
-        let TakenNumbers { session, taken } = numbers;
+        let TakenNumbers { session, taken, .. } = numbers;
         match written {
             Ok(Some(edit)) => self.publish(session, edit).await,
             Ok(None) => Ok(()),
+            Err(error) if taken.is_empty() => Err(error),
             Err(error) => session.commit(ServerEdit::AbandonFiles(taken)).await.and(Err(error)),
         }
     }
@@ -210,14 +256,15 @@ impl HostedTablet {
         let new_files = edit.new_run().into_iter().flat_map(Run::files);
         let _in_use: Vec<_> = new_files.map(|file| session.shared.files.open(file)).collect();
         let _in_order = self.publishing.lock().await;
-        let meta = self.tablet.meta();
-        let edit =
-            ServerEdit::Tablet { table: self.table, tablet: meta.id, epoch: meta.epoch, edit };
-        let gone = || Error::not_found(format!("tablet {} is no longer served here", meta.id));
-        self.tablet.install(session.commit(edit).await?.tablet.ok_or_else(gone)?);
+        let edit = ServerEdit::Tablet { table: self.table, tablet: self.tablet.tenure(), edit };
+        self.tablet.install(session.commit(edit).await?.tablets.pop().ok_or_else(gone)?);
         session.needs_maintenance.notify_one();
         Ok(())
     }
+}
+
+fn gone() -> Error {
+    Error::not_found("the tablet is no longer served here")
 }
 
 async fn take_room<'a>(
@@ -233,17 +280,21 @@ async fn take_room<'a>(
 /// Remembers what a job was given, so that its files can be deleted if it fails.
 struct TakenNumbers<'a> {
     session: &'a Session,
+    hosted: &'a HostedTablet,
     taken: Vec<u64>,
 }
 
-impl<'a> From<&'a Session> for TakenNumbers<'a> {
-    fn from(session: &'a Session) -> Self {
-        Self { session, taken: Vec::new() }
+impl<'a> TakenNumbers<'a> {
+    fn new(session: &'a Session, hosted: &'a HostedTablet) -> Self {
+        Self { session, hosted, taken: Vec::new() }
     }
 }
 
 impl FileNumbers for TakenNumbers<'_> {
     async fn next(&mut self) -> Result<FileId> {
+        if self.hosted.is_retired() {
+            return Err(gone());
+        }
         self.session.next_file().await.inspect(|file| self.taken.push(file.number))
     }
 }

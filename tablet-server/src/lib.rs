@@ -1,84 +1,119 @@
 //! Hosts tablets: the path from a request to a tablet, and when to flush and compact.
 //! It does as the master says, and knows nothing of the master's policies.
 
+mod activity;
+mod calls;
+mod commands;
 mod hosted;
 mod load;
 mod maintenance;
 mod memory;
+mod pipe;
+mod read;
+mod reshape;
 mod service;
 mod session;
 mod table;
 
 use std::sync::Arc;
 
-use ostraca_model::{Error, Result};
-use ostraca_proto::control::MasterClient;
-use ostraca_proto::from_status;
-use ostraca_runtime::Runtime;
+use ostraca_model::{Error, Incarnation, Result, SessionId};
+use ostraca_proto::MasterLink;
+use ostraca_proto::rows::{LocalServer, Owner};
+use ostraca_runtime::{Budget, Lease, Runtime, Task};
 use ostraca_store::Store;
-use tokio::sync::SetOnce;
+use parking_lot::RwLock;
+use tonic::Request;
 
 pub use memory::MemoryPlan;
-pub use table::{HostedTable, Read};
 
 use session::Session;
 
-#[derive(Default)]
+/// What stays the same from one of a node's sessions to the next.
 pub struct TabletServer {
-    session: SetOnce<Arc<Session>>,
-    /// Set once the master's first assignment is loaded. Until then, a table that is not here
-    /// may yet exist.
-    loaded: SetOnce<()>,
+    store: Store,
+    log_store: Option<Store>,
+    memory: MemoryPlan,
+    master: Arc<MasterLink>,
+    runtime: Runtime,
+    /// For calls from other nodes. It is apart from the gateway's, whose requests may be waiting
+    /// for those very nodes.
+    call_budget: Arc<Budget>,
+    session: RwLock<Option<Arc<Session>>>,
 }
 
-/// Tables refer back to their session, so they have to be let go of.
-impl Drop for TabletServer {
-    fn drop(&mut self) {
-        if let Some(session) = self.session.get() {
-            drop(std::mem::take(&mut *session.tables.write()));
-        }
-    }
+/// A running incarnation. Dropping it drops every tablet, flushed or not.
+pub struct Serving {
+    server: Arc<TabletServer>,
+    session: Arc<Session>,
+    _tasks: [Task<()>; 3],
 }
 
 impl TabletServer {
-    /// Registers with the master and loads what it assigns. The server must already be
-    /// reachable at `address`.
-    pub async fn join(
-        &self,
-        address: String,
-        mut master: MasterClient,
+    pub fn new(
         store: Store,
         log_store: Option<Store>,
         memory: MemoryPlan,
+        master: Arc<MasterLink>,
         runtime: Runtime,
-    ) -> Result<()> {
-        let incarnation = master.join(address).await.map_err(from_status)?.into_inner();
-        let session =
-            Session::start(incarnation, master.clone(), store, log_store, memory, runtime);
-        assert!(self.session.set(session.clone()).is_ok(), "a server joins once");
-        tokio::spawn(session.maintain());
-        master.request_tablets(incarnation).await.map_err(from_status)?;
-        self.loaded.set(()).ok();
-        Ok(())
+    ) -> Arc<Self> {
+        let (call_budget, session) = (Budget::new(memory.request_bytes), RwLock::default());
+        Arc::new(Self { store, log_store, memory, master, runtime, call_budget, session })
     }
 
-    pub async fn wait_until_loaded(&self) {
-        self.loaded.wait().await;
+    /// Starts an incarnation that the master has registered. It answers only while `lease` is held.
+    pub fn serve(
+        self: &Arc<Self>,
+        id: SessionId,
+        incarnation: Incarnation,
+        lease: Arc<Lease>,
+    ) -> Serving {
+        let session = Session::start(self, id, incarnation, lease);
+        *self.session.write() = Some(session.clone());
+        let _tasks = [
+            Task::spawn(session.clone().load_forever()),
+            Task::spawn(session.clone().maintain()),
+            Task::spawn(session.clone().report_forever()),
+        ];
+        Serving { server: self.clone(), session, _tasks }
     }
 
-    /// Finds a table, or a snapshot, by the name in a data request.
-    pub async fn table(&self, name: &str) -> Result<Arc<HostedTable>> {
-        self.wait_until_loaded().await;
-        self.session.wait().await.table_named(name)
+    fn session(&self, id: SessionId) -> Option<Arc<Session>> {
+        self.session.read().as_ref().filter(|session| session.id == id).cloned()
+    }
+
+    fn addressed<T>(&self, request: &Request<T>) -> Result<Arc<Session>> {
+        let session = self.session(ostraca_proto::addressee(request)?);
+        session.ok_or_else(|| Error::unavailable("that tablet server is not running"))
+    }
+}
+
+impl LocalServer for TabletServer {
+    fn owner(&self, session: SessionId) -> Option<Arc<dyn Owner>> {
+        Some(self.session(session)?)
+    }
+}
+
+impl Serving {
+    /// Resolves when it has tried once to load each tablet that it has been given.
+    pub async fn loaded(&self) {
+        self.session.loaded().await;
     }
 
     /// Resolves if another server takes this one's place.
     pub async fn fenced(&self) -> Error {
-        self.session.wait().await.fenced().await
+        self.session.fenced().await
     }
 
-    /// Refuses further writes and flushes the rest, so that the next start replays nothing.
+    /// Refuses further writes and flushes the rest, so that its successor replays nothing.
     pub async fn drain(&self) -> Result<()> {
-        self.session.wait().await.drain().await
+        self.session.drain().await
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.server.session.write().take_if(|current| Arc::ptr_eq(current, &self.session));
+        self.session.end();
     }
 }

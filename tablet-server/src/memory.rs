@@ -13,7 +13,8 @@ pub struct MemoryPlan {
     /// which is set aside so that a full node can always drain.
     pub file_bytes: usize,
     pub caches: CacheSizes,
-    /// Requests that have been read but not yet answered.
+    /// Requests that have been read but not yet answered: this much from clients of the
+    /// Bigtable API, and as much again from other nodes and the Rust client.
     pub request_bytes: usize,
 }
 

@@ -1,135 +1,140 @@
 //! One incarnation of a server: its log, its tables, and its dealings with the master.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 
-use ostraca_manifest::{Committed, ServerEdit};
-use ostraca_model::{Error, ErrorKind, FileId, Incarnation, Result, Slot, TableId, TableName};
-use ostraca_proto::control::{MasterClient, Opaque};
-use ostraca_proto::from_status;
-use ostraca_runtime::{Backoff, Budget, Runtime};
+use ostraca_manifest::{Committed, ServerEdit, Tenure};
+use ostraca_model::{Error, ErrorKind, FileId, Incarnation, Result, SessionId, Slot, TableId};
+use ostraca_proto::control::{CommitRequest, Opaque};
+use ostraca_proto::{MasterLink, Repeat};
+use ostraca_runtime::{Backoff, Budget, Latest, Lease, Patience};
 use ostraca_sstable::Files;
 use ostraca_store::Store;
-use ostraca_tablet::{RowLocks, Shared};
+use ostraca_tablet::{RowLocks, Service, Shared};
 use ostraca_wal::Log;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, Semaphore, SetOnce};
 
 use crate::hosted::{HostedTablet, JOB_SHARES};
-use crate::{HostedTable, MemoryPlan};
+use crate::load::Loading;
+use crate::table::HostedTable;
+use crate::{MemoryPlan, TabletServer};
 
 const FILES_PER_RESERVATION: u64 = 64;
+/// More at once would lengthen each one's pause.
+const BUSY_RESHAPES: usize = 2;
 
 pub struct Session {
+    pub id: SessionId,
     pub incarnation: Incarnation,
     pub store: Store,
     pub log_store: Option<Store>,
     pub memory: MemoryPlan,
     pub shared: Arc<Shared>,
-    pub tables: RwLock<Tables>,
-    /// One assignment is carried out at a time.
-    pub hosting: Mutex<()>,
+    pub master: Arc<MasterLink>,
+    pub hosting: RwLock<Hosting>,
+    pub loading: Latest<Loading>,
     pub needs_maintenance: Notify,
     pub flush_room: Semaphore,
     pub compaction_room: Semaphore,
-    master: MasterClient,
+    pub reshape_room: Semaphore,
+    pub known_version: AtomicU64,
+    pub ended: SetOnce<Error>,
+    this: Weak<Self>,
     file_numbers: Mutex<Range<u64>>,
     log_floor: Mutex<Slot>,
-    refused_by_master: SetOnce<Error>,
 }
 
 #[derive(Default)]
-pub struct Tables {
-    by_id: BTreeMap<TableId, Arc<HostedTable>>,
-    by_name: HashMap<String, Arc<HostedTable>>,
-}
-
-impl Tables {
-    pub fn get(&self, id: TableId) -> Option<Arc<HostedTable>> {
-        self.by_id.get(&id).cloned()
-    }
-
-    /// Removes and adds in one step, so that a name that changes hands is never missing.
-    pub fn replace(&mut self, released: &[TableId], hosted: Vec<Arc<HostedTable>>) {
-        for id in released.iter().copied().chain(hosted.iter().map(|hosted| hosted.table.id)) {
-            let name = self.by_id.remove(&id).and_then(|old| old.table.served_name());
-            name.map(|name| self.by_name.remove(&name));
-        }
-        for hosted in hosted {
-            self.by_name.extend(hosted.table.served_name().map(|name| (name, hosted.clone())));
-            self.by_id.insert(hosted.table.id, hosted);
-        }
-    }
+pub struct Hosting {
+    pub tables: BTreeMap<TableId, Arc<HostedTable>>,
+    /// The version of the newest assignment.
+    pub version: u64,
+    /// Each is opened once, so that a late assignment cannot bring back one that has left.
+    pub opened: BTreeSet<Tenure>,
+    /// Why no tablet may start taking writes again.
+    pub closing: Option<Error>,
 }
 
 impl Session {
     pub fn start(
+        server: &TabletServer,
+        id: SessionId,
         incarnation: Incarnation,
-        master: MasterClient,
-        store: Store,
-        log_store: Option<Store>,
-        memory: MemoryPlan,
-        runtime: Runtime,
+        lease: Arc<Lease>,
     ) -> Arc<Self> {
+        let TabletServer { store, log_store, memory, .. } = server;
         let shared = Shared {
-            runtime,
-            log: Log::start(log_store.as_ref().unwrap_or(&store).clone(), incarnation),
+            runtime: server.runtime.clone(),
+            lease,
+            log: Log::start(log_store.as_ref().unwrap_or(store).clone(), incarnation),
             files: Files::new(store.clone(), memory.caches),
             memtables: Budget::new(memory.memtable_bytes),
             row_locks: RowLocks::default(),
             file_bytes: memory.file_bytes,
         };
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
+            id,
             incarnation,
-            store,
-            log_store,
-            memory,
+            store: store.clone(),
+            log_store: log_store.clone(),
+            memory: *memory,
             shared: Arc::new(shared),
-            tables: RwLock::default(),
-            hosting: Mutex::default(),
+            master: server.master.clone(),
+            hosting: RwLock::default(),
+            loading: Latest::default(),
             needs_maintenance: Notify::new(),
             flush_room: Semaphore::new(2 * JOB_SHARES),
             compaction_room: Semaphore::new(2 * JOB_SHARES),
-            master,
+            reshape_room: Semaphore::new(BUSY_RESHAPES),
+            known_version: AtomicU64::new(0),
+            ended: SetOnce::new(),
+            this: this.clone(),
             file_numbers: Mutex::default(),
             log_floor: Mutex::default(),
-            refused_by_master: SetOnce::new(),
         })
     }
 
-    pub fn table_named(&self, name: &str) -> Result<Arc<HostedTable>> {
-        if let Some(table) = self.tables.read().by_name.get(name) {
-            return Ok(table.clone());
-        }
-        let table = name.rsplit_once('@').filter(|(_, snapshot)| !snapshot.contains('/'));
-        table.map_or(name, |(table, _)| table).parse::<TableName>()?;
-        Err(Error::not_found(format!("table {name:.1200} not found")))
+    pub fn shared_handle(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a session lives only in its Arc")
+    }
+
+    pub fn table(&self, id: TableId) -> Option<Arc<HostedTable>> {
+        self.hosting.read().tables.get(&id).cloned()
     }
 
     pub fn tablets(&self) -> Vec<Arc<HostedTablet>> {
-        self.tables.read().by_id.values().flat_map(|table| table.tablets.iter().cloned()).collect()
+        self.hosting.read().tables.values().flat_map(|table| &table.tablets).cloned().collect()
     }
 
-    /// Sends an edit until the master has answered it. Giving up would leave its fate unknown.
+    /// Sends an edit until a master has answered it. Giving up would leave its fate unknown.
     pub async fn commit(&self, edit: ServerEdit) -> Result<Committed> {
         let (edit, mut backoff) = (Opaque::of(&edit), Backoff::default());
+        let send = |mut master: ostraca_proto::control::MasterClient| {
+            let (server, known_version) = (self.incarnation, self.known_version.load(SeqCst));
+            let request = CommitRequest { server, known_version, edit: edit.clone() };
+            async move { master.commit(request).await }
+        };
         loop {
-            match self
-                .master
-                .clone()
-                .commit((self.incarnation, edit.clone()))
-                .await
-                .map_err(from_status)
-            {
-                Ok(answer) => return answer.get_ref().open(),
-                Err(error) if *error.kind() == ErrorKind::Fenced => {
-                    self.refused_by_master.set(error.clone()).ok();
-                    return Err(error);
+            let answer = tokio::select! {
+                biased;
+                error = self.ended.wait() => return Err(error.clone()),
+                answer = self.master.call(Repeat::Harmless, Patience::FOREVER, send) => answer,
+            };
+            match answer {
+                Ok((version, committed)) => {
+                    self.known_version.fetch_max(version, SeqCst);
+                    return committed.open();
                 }
-                Err(error) => tracing::warn!("cannot reach the master: {error}"),
+                Err(error) if *error.kind() == ErrorKind::Fenced => drop(self.ended.set(error)),
+                Err(error) => {
+                    tracing::warn!("the master did not take an edit: {error}");
+                    backoff.pause().await;
+                }
             }
-            backoff.pause().await;
         }
     }
 
@@ -162,19 +167,37 @@ impl Session {
         tokio::select! {
             biased;
             error = self.shared.log.fenced() => error,
-            error = self.refused_by_master.wait() => error.clone(),
+            error = self.ended.wait() => error.clone(),
+        }
+    }
+
+    /// Lets a tablet take reads and writes, unless it, or the server, is on its way out.
+    pub fn open_for_service(&self, hosted: &HostedTablet, hosting: &Hosting) {
+        if !hosted.is_retired() {
+            hosted
+                .tablet
+                .set_service(hosting.closing.clone().map_or(Service::Open, Service::ReadOnly));
         }
     }
 
     pub async fn drain(self: &Arc<Self>) -> Result<()> {
-        // Never released: an assignment would make tablets take writes again.
-        std::mem::forget(self.hosting.lock().await);
+        let why = Error::unavailable("the server is shutting down");
+        self.hosting.write().closing = Some(why.clone());
         let tablets = self.tablets();
-        for hosted in &tablets {
-            hosted.tablet.refuse_writes(Error::unavailable("the server is shutting down"));
-        }
+        tablets.iter().for_each(|hosted| hosted.tablet.stop_writes(why.clone()));
         futures::future::try_join_all(tablets.iter().map(|hosted| hosted.flush(self))).await?;
         self.trim_log().await?;
         self.commit(ServerEdit::Drained).await.map(drop)
+    }
+
+    pub fn end(&self) {
+        let why = Error::unavailable("the server has left the cluster");
+        self.ended.set(Error::fenced(why.to_string())).ok();
+        let mut hosting = self.hosting.write();
+        for hosted in std::mem::take(&mut hosting.tables).values().flat_map(|table| &table.tablets)
+        {
+            hosted.retire(Service::Closed(why.clone()));
+        }
+        hosting.closing = Some(why);
     }
 }

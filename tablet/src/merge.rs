@@ -1,8 +1,8 @@
 //! Memtables and files as one sorted sequence of entries, within a range of rows.
 
+use crate::lane::LaneCursor;
 use bytes::Bytes;
 use ostraca_model::{Entry, Key, Result, RowRange};
-use ostraca_sstable::Cursor;
 
 use crate::memtable::MemtableCursor;
 
@@ -11,7 +11,7 @@ const STEPS_BEFORE_SEEK: usize = 6;
 
 pub enum Source<'a> {
     Memory(MemtableCursor<'a>),
-    Files(&'a mut Cursor),
+    Files(&'a mut LaneCursor),
 }
 
 impl Source<'_> {
@@ -52,7 +52,7 @@ impl Source<'_> {
     async fn seek_before(&mut self, row: Option<&[u8]>) -> Result<()> {
         match self {
             Self::Memory(cursor) => cursor.seek_before(row.map(Key::row_start)),
-            Self::Files(cursor) => cursor.seek_before(row.map(Key::row_start)).await?,
+            Self::Files(cursor) => cursor.seek_before(row).await?,
         }
         Ok(())
     }

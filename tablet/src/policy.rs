@@ -60,9 +60,11 @@ pub fn wants_major(tablet: &TabletMeta, schema: &Schema, now_micros: i64) -> boo
     }
     let garbage = garbage_share(tablet, schema, now_micros);
     let mut lanes = tablet.runs.iter().flat_map(|run| &run.lanes);
+    // Rewriting right after a split would copy the data, but a file must not be held for good.
+    let is_shared = tablet.runs.iter().any(|run| run.share.is_some());
     garbage >= GARBAGE_SHARE
         || lanes.any(|lane| is_outdated(lane, schema))
-        || (age >= MAJOR_LATEST_MICROS && (garbage > 0.0 || tablet.runs.len() > 1))
+        || (age >= MAJOR_LATEST_MICROS && (garbage > 0.0 || tablet.runs.len() > 1 || is_shared))
 }
 
 /// Whether the lane's families, or their settings, have changed in a way that its files show.

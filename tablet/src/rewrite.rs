@@ -67,7 +67,7 @@ impl Tablet {
         let input_bytes = inputs.iter().map(Run::bytes).sum::<u64>() as usize;
         let output = RunWriter::new(&self.shared, &schema, input_bytes, meta.flushed, numbers);
         Ok(Some(TabletEdit::Compact {
-            inputs: inputs.iter().flat_map(Run::files).map(|file| file.id).collect(),
+            inputs: inputs.to_vec(),
             output: output.write(merge, resolver, self.range(), !is_oldest).await?,
             schema_version: schema.version,
         }))
@@ -145,7 +145,11 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         }
         let lanes =
             self.lanes.into_iter().map(|(lane, _)| lane).filter(|lane| !lane.files.is_empty());
-        Ok(Run { written_micros: self.shared.runtime.now_micros(), lanes: lanes.collect() })
+        Ok(Run {
+            written_micros: self.shared.runtime.now_micros(),
+            lanes: lanes.collect(),
+            share: None,
+        })
     }
 
     /// Stores the largest file if the lanes together hold a file's worth. `open_row` may go on.

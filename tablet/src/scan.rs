@@ -9,13 +9,14 @@ use std::sync::Arc;
 use futures::{StreamExt, future, poll, stream};
 use ostraca_model::filter::{Evaluator, Filter, Scope, Skip};
 use ostraca_model::{KeyBuf, Result, RowRange, RowSet, RowSink, ScanStats, Schema, SeqNo};
-use ostraca_sstable::Cursor;
+
 use tokio::task::coop::consume_budget;
 
-use crate::Tablet;
+use crate::lane::LaneCursor;
 use crate::merge::Merge;
 use crate::resolver::{Resolver, Verdict, advance};
 use crate::view::{Stored, View};
+use crate::{DurableView, Tablet};
 
 /// A page ends after this many entries even if the filter has passed none.
 const PAGE_ENTRIES: u64 = 1 << 16;
@@ -40,7 +41,7 @@ struct Cursors {
     stored: Arc<Stored>,
     schema_version: u64,
     scope: Scope,
-    lanes: Vec<Cursor>,
+    lanes: Vec<LaneCursor>,
 }
 
 impl Scan {
@@ -67,9 +68,14 @@ impl Scan {
         self.reversed
     }
 
+    /// What is left, in the order in which it will be read.
+    pub fn ranges(&self) -> impl Iterator<Item = &RowRange> {
+        self.rows.in_order(self.reversed)
+    }
+
     /// What is to be read next, or `None` when the scan is over.
     pub fn next_range(&self) -> Option<&RowRange> {
-        self.rows.in_order(self.reversed).next().filter(|_| self.stats.rows_returned < self.limit)
+        self.ranges().next().filter(|_| self.stats.rows_returned < self.limit)
     }
 
     pub fn stats(&self) -> ScanStats {
@@ -87,11 +93,11 @@ impl Tablet {
     /// returns whether it was the last. Version rules are applied as of `now_micros`.
     pub async fn read_page(
         &self,
+        DurableView { view, visible }: DurableView,
         scan: &mut Scan,
         now_micros: i64,
         sink: &mut impl RowSink,
     ) -> Result<bool> {
-        let (view, visible) = self.durable_view();
         self.read_view(&view, visible, scan, now_micros, sink).await
     }
 
@@ -275,7 +281,7 @@ async fn prefetch(view: &View, scope: &Scope, ranges: Vec<&RowRange>) {
     fetches.count().await;
 }
 
-async fn touch(mut cursor: Cursor, range: &RowRange) {
+async fn touch(mut cursor: LaneCursor, range: &RowRange) {
     // The read itself will meet any error again.
     cursor.seek_range(range).await.ok();
 }

@@ -10,10 +10,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use ostraca_manifest::TabletMeta;
+use ostraca_manifest::{TabletMeta, Tenure};
 use ostraca_model::codec::Malformed;
-use ostraca_model::{Commit, Error, Result, RowRange, Schema, SeqNo, TabletId};
-use ostraca_runtime::{Budget, Runtime};
+use ostraca_model::{Commit, Error, Result, RowRange, Schema, SeqNo};
+use ostraca_runtime::{Budget, Lease, Runtime};
 use ostraca_sstable::Files;
 use ostraca_wal::{Log, Position};
 use parking_lot::Mutex;
@@ -26,6 +26,8 @@ use crate::{Receipt, RowLocks};
 /// What all the tablets of one server have in common.
 pub struct Shared {
     pub runtime: Runtime,
+    /// While it is held, no other server has taken these tablets.
+    pub lease: Arc<Lease>,
     pub log: Log,
     pub files: Arc<Files>,
     pub memtables: Arc<Budget>,
@@ -34,8 +36,31 @@ pub struct Shared {
     pub file_bytes: usize,
 }
 
+impl Shared {
+    pub fn check_lease(&self) -> Result<()> {
+        match self.lease.is_held() {
+            true => Ok(()),
+            false => Err(Error::unavailable("the server has not been able to renew its lease")),
+        }
+    }
+}
+
+/// What a tablet answers, and the error for what it does not.
+#[derive(Clone)]
+pub enum Service {
+    Open,
+    ReadOnly(Error),
+    Closed(Error),
+}
+
+/// The tablet as readers could see it at a moment when this server still owned it.
+pub struct DurableView {
+    pub(crate) view: Arc<View>,
+    pub(crate) visible: SeqNo,
+}
+
 pub struct Tablet {
-    id: TabletId,
+    tenure: Tenure,
     range: RowRange,
     pub(crate) shared: Arc<Shared>,
     /// Held from taking a sequence number until the memtable has the write, so that the log,
@@ -47,7 +72,7 @@ pub struct Tablet {
 
 struct Writer {
     last_seq: SeqNo,
-    /// Why writes are refused, if they are.
+    /// Why the table takes no writes, if it does not.
     refusal: Option<Error>,
     /// What each memtable that is not empty holds of this server's log, oldest first.
     stretches: VecDeque<Stretch>,
@@ -63,6 +88,7 @@ struct Stretch {
 }
 
 struct State {
+    service: Service,
     view: Arc<View>,
     visible: SeqNo,
     /// The last sequence number in each commit that was not yet durable when last checked.
@@ -81,27 +107,32 @@ pub struct Backlog {
 }
 
 impl Tablet {
-    /// Refuses writes until [`Self::accept_writes`].
+    /// It starts out closed.
     pub fn open(meta: Arc<TabletMeta>, schema: Arc<Schema>, shared: Arc<Shared>) -> Self {
         let memtables = vec![Arc::new(Memtable::new(&shared.memtables))];
         let view = View { schema, memtables, stored: Stored::open(meta.clone(), &shared.files) };
         Self {
-            id: meta.id,
+            tenure: meta.tenure(),
             range: meta.range.clone(),
             shared,
             writer: Mutex::new(Writer {
                 last_seq: meta.flushed,
-                refusal: Some(Error::unavailable("the tablet is loading")),
+                refusal: None,
                 stretches: VecDeque::new(),
                 is_dirty: false,
             }),
             state: Mutex::new(State {
+                service: Service::Closed(Error::unavailable("the tablet is being recovered")),
                 view: Arc::new(view),
                 visible: meta.flushed,
                 pending: VecDeque::new(),
             }),
             wasted_steps: AtomicU64::new(0),
         }
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        self.tenure
     }
 
     pub fn range(&self) -> &RowRange {
@@ -130,35 +161,61 @@ impl Tablet {
         Ok(())
     }
 
-    /// The manifest must already point at this server's log, or a crash would lose the writes.
-    pub fn accept_writes(&self) {
-        let meta = self.meta();
-        assert_eq!(meta.log, meta.owner, "a tablet is written only through the log it names");
+    /// To open it, the manifest must already point at this server's log, or a crash would lose
+    /// the writes.
+    pub fn set_service(&self, service: Service) {
         let mut writer = self.writer.lock();
-        writer.last_seq = writer.last_seq.max(SeqNo::first_of(meta.epoch));
-        writer.refusal = None;
+        let mut state = self.state.lock();
+        if matches!(service, Service::Open) {
+            let meta = &state.view.stored.meta;
+            assert_eq!(meta.log, meta.owner, "a tablet is written only through the log it names");
+            writer.last_seq = writer.last_seq.max(SeqNo::first_of(meta.epoch));
+        }
+        state.service = service;
     }
 
-    pub fn refuse_writes(&self, why: Error) {
-        self.writer.lock().refusal = Some(why);
+    /// Makes it read-only if it is open. A flush that starts afterwards has every write.
+    pub fn stop_writes(&self, why: Error) {
+        let (_no_writer, mut state) = (self.writer.lock(), self.state.lock());
+        if matches!(state.service, Service::Open) {
+            state.service = Service::ReadOnly(why);
+        }
+    }
+
+    /// For a table that is a snapshot, or deleted.
+    pub fn refuse_writes(&self, why: Option<Error>) {
+        self.writer.lock().refusal = why;
+    }
+
+    pub fn check_readable(&self) -> Result<()> {
+        self.durable_view().map(drop)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        match &self.state.lock().service {
+            Service::Open => Ok(()),
+            Service::ReadOnly(why) | Service::Closed(why) => Err(why.clone()),
+        }
     }
 
     /// For a tablet that will never be flushed. Writers that are waiting for memory keep it
     /// alive, so its memtables cannot stay in the budget until it is dropped.
-    pub fn abandon(&self, why: Error) {
-        self.refuse_writes(why);
+    pub fn abandon(&self) {
         self.latest_view().memtables.iter().for_each(|memtable| memtable.leave_budget());
     }
 
     /// Logs a record and adds it to the memtable. An error means that neither happened.
     pub(crate) fn commit(&self, record: RecordBuilder) -> Result<Receipt> {
         let mut writer = self.writer.lock();
+        self.check_writable()?;
+        // The log would refuse a write by itself, but the answer may rest on what was read.
+        self.shared.check_lease()?;
         if let Some(why) = &writer.refusal {
             return Err(why.clone());
         }
         if !record.is_empty() {
             let record = record.finish(writer.last_seq.next());
-            let position = self.shared.log.append(self.id.0, record.clone())?;
+            let position = self.shared.log.append(self.tenure.0.0, record.clone())?;
             self.apply(&mut writer, &record, Some(position)).expect("the record was just built");
             let mut state = self.state.lock();
             state.pending.pop_back_if(|(commit, _)| *commit == position.commit);
@@ -191,11 +248,16 @@ impl Tablet {
         Ok(())
     }
 
-    /// The tablet as readers may see it.
-    pub(crate) fn durable_view(&self) -> (Arc<View>, SeqNo) {
+    pub fn durable_view(&self) -> Result<DurableView> {
         let mut state = self.state.lock();
+        if let Service::Closed(why) = &state.service {
+            return Err(why.clone());
+        }
         state.catch_up(self.shared.log.durable_below());
-        (state.view.clone(), state.visible)
+        let view = DurableView { view: state.view.clone(), visible: state.visible };
+        drop(state);
+        // Afterwards, because the process may have been frozen at any point before.
+        self.shared.check_lease().map(|()| view)
     }
 
     /// The tablet with its pending writes. Hold a row's lock to see that row whole.

@@ -1,12 +1,14 @@
 //! Everything that a read of a tablet draws on, taken in one step.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use ostraca_manifest::{Lane, RangeDrop, TabletMeta};
+use ostraca_manifest::{Lane, RangeDrop, Run, TabletMeta};
 use ostraca_model::filter::Scope;
 use ostraca_model::{Schema, SeqNo};
 use ostraca_sstable::{Access, Cursor, File, Files};
 
+use crate::lane::LaneCursor;
 use crate::memtable::Memtable;
 use crate::merge::{Merge, Source};
 
@@ -33,32 +35,42 @@ impl Stored {
         Arc::new(Self { meta, files })
     }
 
-    pub fn bulk_cursors(&self, runs: std::ops::Range<usize>) -> Vec<Cursor> {
-        let lanes = self.files[runs].iter().flatten();
-        lanes.map(|files| Cursor::new(files.clone(), Access::Bulk)).collect()
+    fn lanes(&self, runs: Range<usize>) -> impl Iterator<Item = (&Run, &Lane, &Arc<[Arc<File>]>)> {
+        (self.meta.runs[runs.clone()].iter().zip(&self.files[runs])).flat_map(|(run, files)| {
+            run.lanes.iter().zip(files).map(move |(lane, files)| (run, lane, files))
+        })
+    }
+
+    fn cursor(&self, run: &Run, files: Arc<[Arc<File>]>, access: Access) -> LaneCursor {
+        LaneCursor::new(Cursor::new(files, access), run, &self.meta.range)
+    }
+
+    pub fn bulk_cursors(&self, runs: Range<usize>) -> Vec<LaneCursor> {
+        self.lanes(runs)
+            .map(|(run, _, files)| self.cursor(run, files.clone(), Access::Bulk))
+            .collect()
     }
 }
 
 impl View {
     /// A cursor for each lane that can affect a read of `scope`, over just the files that can.
-    pub fn cursors(&self, scope: &Scope) -> Vec<Cursor> {
-        let lanes = self.stored.meta.runs.iter().flat_map(|run| &run.lanes);
-        let cursor = |(lane, files): (&Lane, &Arc<[Arc<File>]>)| {
+    pub fn cursors(&self, scope: &Scope) -> Vec<LaneCursor> {
+        let cursor = |(run, lane, files): (&Run, &Lane, &Arc<[Arc<File>]>)| {
             let in_memory = self.schema.group_settings(&lane.group).in_memory;
             let access = if in_memory { Access::Resident } else { Access::Cached };
             if !scope.limits_time() {
-                return Cursor::new(files.clone(), access);
+                return self.stored.cursor(run, files.clone(), access);
             }
             let needed = files.iter().filter(|file| scope.needs(&file.info, &self.schema));
-            Cursor::new(needed.cloned().collect(), access)
+            self.stored.cursor(run, needed.cloned().collect(), access)
         };
-        (lanes.zip(self.stored.files.iter().flatten()))
-            .filter(|(lane, _)| lane.families.iter().any(|&id| scope.has_family(id)))
+        (self.stored.lanes(0..self.stored.files.len()))
+            .filter(|(_, lane, _)| lane.families.iter().any(|&id| scope.has_family(id)))
             .map(cursor)
             .collect()
     }
 
-    pub fn merge<'a>(&'a self, cursors: &'a mut [Cursor]) -> Merge<'a> {
+    pub fn merge<'a>(&'a self, cursors: &'a mut [LaneCursor]) -> Merge<'a> {
         let memtables = self.memtables.iter().map(|memtable| Source::Memory(memtable.cursor()));
         Merge::new(memtables.chain(cursors.iter_mut().map(Source::Files)).collect())
     }

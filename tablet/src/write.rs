@@ -8,13 +8,13 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 
+use crate::lane::LaneCursor;
 use bytes::Bytes;
 use ostraca_model::filter::{Filter, Scope};
 use ostraca_model::{
     Cell, Commit, Family, Kind, ModifyRule, Mutation, OwnedCell, Result, RowMutation, RowRange,
     RowSink, Schema, SeqNo, TimeRange, limits,
 };
-use ostraca_sstable::Cursor;
 
 use crate::lookup::Lookup;
 use crate::record::RecordBuilder;
@@ -200,7 +200,7 @@ impl Tablet {
         families: impl Iterator<Item = &'a str>,
         tokens: bool,
         schema: &Schema,
-    ) -> Result<(std::sync::Arc<View>, Vec<Cursor>)> {
+    ) -> Result<(std::sync::Arc<View>, Vec<LaneCursor>)> {
         let named = families.map(|name| schema.family(name));
         let all = named.chain(tokens.then(|| Ok(Family::tokens())));
         let scope = Scope::of_families(all.map(|family| Ok(family?.id)).collect::<Result<_>>()?);
@@ -212,7 +212,7 @@ impl Tablet {
 
 async fn lookup<'a>(
     view: &'a View,
-    cursors: &'a mut [Cursor],
+    cursors: &'a mut [LaneCursor],
     row: &[u8],
     now: i64,
 ) -> Result<Lookup<'a>> {

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ostraca::{Node, NodeSettings};
-use ostraca_client::{Client, Query, Table, mutations};
+use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::{FamilySettings, Result, Row};
-use ostraca_proto::v1::{
-    CollectGarbageRequest, CollectGarbageResponse, GetStatusRequest, TableStatus,
-};
+use ostraca_proto::v1::{CollectGarbageRequest, CollectGarbageResponse, TableStatus};
 use ostraca_runtime::{MemoryNetwork, Runtime};
 use ostraca_store::{Request, RequestKind, TestStore};
 
@@ -74,8 +72,16 @@ impl Machine {
         let node =
             Node::start(listener, self.store.handle(), self.settings.clone(), runtime.clone())
                 .await?;
+        let client = |through_gateway| {
+            let (project, instance, runtime) = ("p".into(), "i".into(), Some(runtime.clone()));
+            Client::with_options(
+                address,
+                Options { project, instance, through_gateway, runtime, ..Options::default() },
+            )
+        };
         Ok(Live {
-            client: Client::new(&runtime, address, "p", "i"),
+            client: client(true),
+            direct: client(false),
             node,
             runtime,
             store: self.store.clone(),
@@ -85,7 +91,10 @@ impl Machine {
 
 /// A running node.
 pub struct Live {
+    /// Goes through this node's gateway.
     pub client: Client,
+    /// Goes straight to the owners.
+    pub direct: Client,
     pub node: Node,
     pub runtime: Runtime,
     pub store: TestStore,
@@ -104,8 +113,7 @@ impl Live {
     }
 
     pub async fn status(&self, table: &Table) -> TableStatus {
-        let status =
-            self.client.admin().get_status(GetStatusRequest {}).await.unwrap().into_inner();
+        let status = self.client.status(false).await.unwrap();
         status.tables.into_iter().find(|status| status.name == table.name()).unwrap()
     }
 
@@ -119,13 +127,14 @@ impl Live {
     /// Collects garbage, then checks that the store holds just what the root reaches.
     pub async fn assert_no_leaks(&self) {
         assert_eq!(self.gc().await.files_in_use, 0);
-        let (manifest, pages) = ostraca_manifest::read(&self.store.handle()).await.unwrap();
+        let follower = ostraca_manifest::Follower::new(self.store.handle());
+        let (manifest, pages) = follower.current_with_pages().await.unwrap();
         assert_eq!(manifest.header.garbage, []);
         let mut reachable: BTreeSet<String> = ["root".into(), "ostraca".into()].into();
         reachable.extend(pages.iter().map(ToString::to_string));
         reachable.extend(manifest.files().map(|file| file.id.to_string()));
         let mut listed = self.store.objects();
-        listed.retain(|_, content| !content.starts_with(b"OSEA"));
+        listed.retain(|name, content| !content.starts_with(b"OSEA") && !name.starts_with("locks/"));
         for (log, server) in &manifest.header.servers {
             let slots = (server.log_floor.0..).map(|slot| format!("log/{log}/{slot}"));
             reachable.extend(slots.take_while(|name| listed.contains_key(name)));

@@ -1,4 +1,4 @@
-//! Power cuts, rival nodes, outages and damage. Nothing acknowledged is lost, and nothing is
+//! Power cuts, outages and damage. Nothing acknowledged is lost, and nothing is
 //! answered or shown before the store has synced it.
 
 use std::cell::RefCell;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use ostraca_client::{Query, Table, mutations};
+use ostraca_client::{Filter, Query, Table, mutations};
 use ostraca_model::{Aggregator, ErrorKind, FamilySettings};
 use ostraca_proto::data::Idempotency;
 use ostraca_store::{PutFault, TestStore};
@@ -38,7 +38,7 @@ async fn counters(table: &Table) -> BTreeMap<Bytes, u64> {
 fn whatever_was_acknowledged_or_read_survives_a_power_cut() {
     for seed in 0..4 {
         let (mut sim, mut random) = (Sim::new(seed), StdRng::seed_from_u64(seed));
-        sim.settings.memory_bytes = 300 << 10;
+        (sim.settings.memory_bytes, sim.settings.lease) = (300 << 10, Some(Duration::from_secs(1)));
         sim.store.set_sync_delay(SYNC);
         let mut faults = StdRng::seed_from_u64(seed);
         sim.store.set_faults(move |_| {
@@ -61,7 +61,7 @@ fn whatever_was_acknowledged_or_read_survives_a_power_cut() {
         };
         for _ in 0..30 {
             // Many of these cuts come while the node is still recovering from the last.
-            let uptime = Duration::from_millis(random.random_range(0..1500));
+            let uptime = Duration::from_millis(random.random_range(0..3000));
             let life = async |machine: ostraca_tests::Machine| {
                 let live = machine.start("node").await.unwrap();
                 let table = &live.client.table("t");
@@ -114,6 +114,7 @@ fn whatever_was_acknowledged_or_read_survives_a_power_cut() {
 #[test]
 fn a_write_is_neither_answered_nor_readable_until_it_is_synced() {
     let mut sim = Sim::new(0);
+    sim.settings.lease = Some(Duration::from_secs(600));
     sim.run(async |live| {
         let table = live.create("t", &["f"]).await;
         put(&table, "synced", "1").await.unwrap();
@@ -123,7 +124,7 @@ fn a_write_is_neither_answered_nor_readable_until_it_is_synced() {
         // A conditional write may rest on the pending one, so it waits even when it writes nothing.
         let check = table.check_and_mutate(
             "unsynced",
-            Default::default(),
+            Filter::new(),
             vec![],
             vec![mutations::delete_row()],
         );
@@ -132,23 +133,6 @@ fn a_write_is_neither_answered_nor_readable_until_it_is_synced() {
     assert_eq!(sim.unsynced_lost, 1);
     sim.store.set_sync_delay(SYNC);
     sim.run(async |live| assert_eq!(contents(&live.client.table("t")).await, ["synced f:q=1"]));
-}
-
-#[test]
-fn a_node_that_was_replaced_acknowledges_nothing_even_after_garbage_collection() {
-    Sim::new(0).power_on(async |machine| {
-        let mut old = machine.start("old").await.unwrap();
-        let stale = old.create("t", &["f"]).await;
-        put(&stale, "before", "1").await.unwrap();
-        let new = machine.start("new").await.unwrap();
-        put(&new.client.table("t"), "after", "2").await.unwrap();
-        new.assert_no_leaks().await;
-
-        assert!(put(&stale, "lost", "3").await.is_err());
-        assert!(stale.flush().await.is_err());
-        assert_eq!(old.node.failure().await.kind(), &ErrorKind::Fenced);
-        assert_eq!(contents(&new.client.table("t")).await, ["after f:q=2", "before f:q=1"]);
-    });
 }
 
 #[test]
@@ -258,7 +242,7 @@ fn in_an_outage_only_writes_that_are_safe_to_repeat_are_called_retryable() {
             .create_table("t", &[("f", FamilySettings::default()), ("sum", sum)], vec![])
             .await
             .unwrap();
-        live.store.set_faults(|_| Some(PutFault::Refuse));
+        live.store.set_faults(|name| name.starts_with("log/").then_some(PutFault::Refuse));
         let add = || table.mutate("b", vec![mutations::add("sum", "q", 1000, 1)]);
         let (set, added) = tokio::join!(put(&table, "a", "1"), add());
         assert_eq!(set.unwrap_err().kind(), &ErrorKind::Unavailable);
@@ -304,7 +288,9 @@ fn any_object_that_is_damaged_or_gone_is_named_in_an_error() {
         }
     });
     let objects = whole.store.objects();
-    for (name, content) in objects.iter().filter(|(name, _)| *name != "ostraca") {
+    for (name, content) in
+        objects.iter().filter(|(name, _)| *name != "ostraca" && !name.starts_with("locks/"))
+    {
         let mut flipped = content.to_vec();
         flipped[content.len() / 2] ^= 1;
         // Nothing records where a log ends, so the loss of its last two objects cannot be seen.

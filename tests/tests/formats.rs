@@ -7,10 +7,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ostraca_client::mutations;
-use ostraca_manifest::{Lane, Objects, RangeDrop, Run, Server, TableEntry, TabletMeta, Takeover};
+use ostraca_manifest::{
+    Follower, Lane, Objects, RangeDrop, Run, Server, Share, TableEntry, TabletMeta, Takeover,
+};
 use ostraca_model::*;
 use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
 use ostraca_runtime::{MemoryNetwork, Runtime};
@@ -103,8 +106,11 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     let store = TestStore::default();
     ostraca_wal::seal(&store.handle(), Incarnation(1), Slot(1)).await.unwrap();
     let runtime = Runtime::simulated(0, 1_000_000, MemoryNetwork::default());
-    let publisher =
-        Takeover::prepare(store.handle(), runtime).await.unwrap().commit().await.unwrap();
+    ostraca_manifest::open(&store.handle(), "leases in the store", &runtime).await.unwrap();
+    let locks = ostraca_locks::LockService::InStore(store.handle());
+    drop(locks.open("node:1", Roles::ALL, Duration::from_secs(3), &runtime).await.unwrap());
+    let takeover = Takeover::prepare(&Follower::new(store.handle()), runtime).await.unwrap();
+    let publisher = takeover.commit().await.unwrap();
     let commit = publisher.commit(move |manifest| {
         let snapshot = Snapshot::new(SnapshotName::new("projects/p/instances/i", "s")?, 5, Some(6));
         let (name, options) = ("projects/p/instances/i/tables/t".parse()?, TableOptions::default());
@@ -124,7 +130,11 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
             files: vec![info],
         };
         let tablet = TabletMeta {
-            runs: vec![Run { written_micros: 4, lanes: vec![lane] }],
+            runs: vec![Run {
+                written_micros: 4,
+                lanes: vec![lane],
+                share: Some(Share { range: RowRange::default(), bytes: 7 }),
+            }],
             drops,
             ..Default::default()
         };
@@ -141,11 +151,11 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     });
     commit.await.unwrap();
     let objects = store.objects();
-    assert_eq!(objects.len(), 6);
+    assert_eq!(objects.len(), 8);
     objects.iter().for_each(|(name, content)| assert_pinned(name, content));
 }
 
-/// A store as a crash left it: files in each codec, a snapshot, and a log to replay.
+/// A store as a crash left it: files in each codec, shared runs, a snapshot, and a log to replay.
 fn write_sample_store(folder: &Path) {
     let mut sim = Sim::new(0);
     sim.store.set_appends(true);
@@ -170,7 +180,9 @@ fn write_sample_store(folder: &Path) {
         let request =
             CreateSnapshotRequest { table: table.name(), id: "s".into(), expires_micros: None };
         live.client.admin().create_snapshot(request).await.unwrap();
+        table.split_at("b").await.unwrap();
         table.drop_rows(Some("b".into())).await.unwrap();
+        table.merge_at("b").await.unwrap();
         live.gc().await;
         table
             .mutate("c", vec![mutations::delete_row(), mutations::set("lz4", "q", 1000, "logged")])

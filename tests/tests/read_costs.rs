@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::join_all;
-use ostraca_client::{Query, Table, filters, mutations};
+use ostraca_client::{Filter, Query, Table, mutations};
 use ostraca_model::RowRange;
 use ostraca_proto::v1::{LocalityGroup, SetLocalityGroupRequest};
 use ostraca_store::{Request, RequestKind};
@@ -87,7 +87,7 @@ fn a_cold_point_read_is_one_get_and_an_absent_row_is_almost_always_none() {
 fn the_lookups_of_a_multi_get_run_together() {
     three_files().run(async |live| {
         let table = with_indexes(&live).await;
-        live.store.set_get_delay(GET_DELAY);
+        live.store.set_get_delay("", GET_DELAY);
         let started = Instant::now();
         assert_eq!(
             table.read(Query::keys((0..100).map(|n| key(n * 178)))).await.unwrap().len(),
@@ -102,7 +102,7 @@ fn the_lookups_of_a_multi_get_run_together() {
 fn a_scan_reads_ahead_in_few_requests_and_a_short_one_reads_little() {
     three_files().run(async |live| {
         let table = with_indexes(&live).await;
-        live.store.set_get_delay(GET_DELAY);
+        live.store.set_get_delay("", GET_DELAY);
         table.read(Query::range(RowRange { start: key(9000), end: None }).limit(3)).await.unwrap();
         assert!(bytes(&gets(&live)) < 100_000);
         for reversed in [false, true] {
@@ -129,7 +129,8 @@ fn a_read_of_one_group_touches_no_other_and_a_loaded_in_memory_group_costs_nothi
     });
     sim.run(async |live| {
         let table = live.client.table("t");
-        let (manifest, _) = ostraca_manifest::read(&live.store.handle()).await.unwrap();
+        let manifest =
+            ostraca_manifest::Follower::new(live.store.handle()).current().await.unwrap();
         let lanes = manifest.tablets().flat_map(|tablet| &tablet.runs).flat_map(|run| &run.lanes);
         let hot_files: Vec<_> = lanes
             .filter(|lane| lane.group == "hot")
@@ -137,7 +138,7 @@ fn a_read_of_one_group_touches_no_other_and_a_loaded_in_memory_group_costs_nothi
             .map(|file| file.id.to_string())
             .collect();
         let scan = async |family| {
-            table.read(Query::default().filter(filters::family(family))).await.unwrap().len()
+            table.read(Query::default().filter(Filter::new().family(family))).await.unwrap().len()
         };
         for family in ["hot", "big"] {
             assert_eq!(scan(family).await, 2999);
@@ -153,13 +154,16 @@ fn a_read_of_one_group_touches_no_other_and_a_loaded_in_memory_group_costs_nothi
         // Evicts whatever the block cache had.
         for _ in 0..2 {
             table
-                .read(Query::keys((0..3000).map(key)).filter(filters::family("big")))
+                .read(Query::keys((0..3000).map(key)).filter(Filter::new().family("big")))
                 .await
                 .unwrap();
         }
         gets(&live);
         assert_eq!(scan("hot").await, 2999);
-        table.read(Query::keys((0..3000).map(key)).filter(filters::family("hot"))).await.unwrap();
+        table
+            .read(Query::keys((0..3000).map(key)).filter(Filter::new().family("hot")))
+            .await
+            .unwrap();
         assert_eq!(gets(&live), []);
     });
 }
@@ -178,7 +182,7 @@ fn a_read_of_one_time_range_skips_the_files_of_others() {
         let rows = live
             .client
             .table("t")
-            .read(Query::default().filter(filters::timestamps(2000, 3000)))
+            .read(Query::default().filter(Filter::new().timestamps(2000..3000)))
             .await;
         assert_eq!(rows.unwrap().len(), 500);
         let files: std::collections::BTreeSet<_> =
@@ -212,9 +216,9 @@ fn one_cell_of_a_huge_row_and_the_row_after_a_huge_gap_cost_a_few_blocks() {
     sim.run(async |live| {
         let table = with_indexes(&live).await;
         let queries = [
-            (Query::keys(["wide"]).filter(filters::column("f", key(20_000))), 20_000),
-            (Query::keys(["versions"]).filter(filters::latest(1)), MANY - 1),
-            (Query::keys(["versions"]).filter(filters::timestamps(5000, 6000)), 5),
+            (Query::keys(["wide"]).filter(Filter::new().column("f", key(20_000))), 20_000),
+            (Query::keys(["versions"]).filter(Filter::new().latest(1)), MANY - 1),
+            (Query::keys(["versions"]).filter(Filter::new().timestamps(5000..6000)), 5),
             (Query::default().limit(1), MANY),
         ];
         for (query, expected) in queries {
@@ -267,7 +271,7 @@ fn a_scan_that_returns_nothing_still_reports_its_progress() {
     sim.run(async |live| fill(&live.create("t", &["f"]).await, 0..70_000, "f", 0, 20).await);
     sim.run(async |live| {
         use ostraca_proto::data::{FilterKind, ReadRowsRequest, ReadRowsResponse};
-        live.store.set_get_delay(Duration::from_secs(1));
+        live.store.set_get_delay("", Duration::from_secs(1));
         let table = live.client.table("t");
         let request = ReadRowsRequest {
             table_name: table.name(),

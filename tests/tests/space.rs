@@ -37,7 +37,7 @@ fn space_comes_back_and_a_slow_scan_outlives_it_all() {
         fill(&table, 0..3000, "ttl", live.runtime.now_micros() / 1000 * 1000, 1000).await;
         fill(&doomed, 0..2000, "f", 1000, 1000).await;
         table.flush().await.unwrap();
-        let mut slow_scan = table.stream(Query::default()).await.unwrap();
+        let mut slow_scan = table.scan_batches(Query::default());
         let mut scanned = slow_scan.try_next().await.unwrap().unwrap();
 
         fill(&table, 0..12_000, "f", 2000, 1000).await;
@@ -82,7 +82,8 @@ fn an_idle_table_sheds_expired_and_deleted_cells_by_itself() {
         assert!(stored_bytes(&live) < 20_000);
         live.store.take_requests();
         sleep(HOUR).await;
-        assert_eq!(live.store.take_requests(), [], "an idle node sends nothing");
+        let requests = live.store.take_requests();
+        assert_eq!(requests.iter().find(|r| !r.name.starts_with("locks/")), None, "it is idle");
     });
 }
 
@@ -213,7 +214,7 @@ fn writers_are_slowed_but_not_stopped_while_compaction_cannot_keep_up() {
     Sim::new(0).run(async |live| {
         let table = live.create("t", &["f"]).await;
         // Compactions read; flushes and writes do not.
-        live.store.set_get_delay(1000 * HOUR);
+        live.store.set_get_delay("data/", 1000 * HOUR);
         let mut times = Vec::new();
         for round in 0..14 {
             let started = tokio::time::Instant::now();

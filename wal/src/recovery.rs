@@ -11,6 +11,8 @@ use crate::batch::{SEAL, SlotReader, encode_seal};
 use crate::{Batch, MOST_IN_FLIGHT, slot_name};
 
 const PROBES_IN_FLIGHT: usize = 64;
+/// The search for a log's end first looks at only one slot in this many.
+const STRIDE: u64 = 16;
 
 #[derive(PartialEq, Eq)]
 enum Holds {
@@ -24,10 +26,12 @@ enum Holds {
 ///
 /// A seal is never deleted: a paused writer would take its slot and acknowledge a lost write.
 pub async fn seal(store: &Store, log: Incarnation, floor: Slot) -> Result<Slot> {
-    let mut slot = floor;
+    let (past_end, _) = first_without_batch(store, log, floor, STRIDE).await?;
+    // Only the last slots in flight can be out of order, so all before those hold batches.
+    let mut slot = Slot(past_end.0.saturating_sub(STRIDE + MOST_IN_FLIGHT as u64)).max(floor);
     loop {
         let holds;
-        (slot, holds) = first_without_batch(store, log, slot).await?;
+        (slot, holds) = first_without_batch(store, log, slot, 1).await?;
         if holds == Holds::Seal {
             return Ok(slot);
         }
@@ -77,17 +81,23 @@ pub fn replay<'a>(
         .map(check_unbroken)
 }
 
-async fn first_without_batch(store: &Store, log: Incarnation, from: Slot) -> Result<(Slot, Holds)> {
+async fn first_without_batch(
+    store: &Store,
+    log: Incarnation,
+    from: Slot,
+    stride: u64,
+) -> Result<(Slot, Holds)> {
     // Widening keeps the usual case, an empty log, at one request.
     let (mut start, mut width) = (from.0, 1);
     loop {
-        let probes = (start..start + width as u64).map(|slot| probe(store, log, Slot(slot)));
-        for (slot, holds) in (start..).zip(try_join_all(probes).await?) {
+        let slots = (start..).step_by(stride as usize).take(width);
+        let probes = slots.clone().map(|slot| probe(store, log, Slot(slot)));
+        for (slot, holds) in slots.zip(try_join_all(probes).await?) {
             if holds != Holds::Batch {
                 return Ok((Slot(slot), holds));
             }
         }
-        (start, width) = (start + width as u64, PROBES_IN_FLIGHT.min(width * 4));
+        (start, width) = (start + width as u64 * stride, PROBES_IN_FLIGHT.min(width * 4));
     }
 }
 

@@ -1,6 +1,7 @@
 //! The commands that talk to a running server.
 
 mod groups;
+mod layout;
 mod rows;
 mod snapshots;
 mod status;
@@ -10,7 +11,7 @@ use std::io::{Write, stdout};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use ostraca_client::Client;
+use ostraca_client::{Client, Options};
 use ostraca_proto::v1::CollectGarbageRequest;
 use ostraca_runtime::Runtime;
 
@@ -37,14 +38,22 @@ pub enum Command {
     Group(Aimed<Nested<groups::Command>>),
     /// Pin a table's state, and go back to it
     Snapshot(Aimed<Nested<snapshots::Command>>),
-    /// Show the servers and tables
+    /// Make a tablet start at each key
+    Split(Aimed<layout::Boundaries>),
+    /// Join the tablet that starts at each key to the one before it
+    Merge(Aimed<layout::Boundaries>),
+    /// Hand a tablet to another server
+    Move(Aimed<layout::Move>),
+    /// Move every tablet off a server, and keep it empty
+    Drain(Aimed<layout::Drain>),
+    /// Show the servers, the tables, and the tablets that are in motion
     Status(Aimed<status::Status>),
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub struct Target {
-    /// The server's address
+    /// Any node's address
     #[arg(long, global = true, env = "BIGTABLE_EMULATOR_HOST", default_value = crate::serve::DEFAULT_ADDRESS, value_name = "HOST:PORT")]
     endpoint: String,
     /// The project that table names belong to
@@ -53,6 +62,9 @@ pub struct Target {
     /// The instance that table names belong to
     #[arg(long, global = true, default_value = "local")]
     instance: String,
+    /// Reach rows through the endpoint, where the other nodes' addresses cannot be reached
+    #[arg(long, global = true, env = "OSTRACA_THROUGH_GATEWAY")]
+    through_gateway: bool,
 }
 
 /// A command's own arguments, and the server to send it to.
@@ -89,7 +101,12 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
-    let client = |to: Target| Client::new(&runtime, &to.endpoint, &to.project, &to.instance);
+    let client = |Target { endpoint, project, instance, through_gateway }| {
+        Client::with_options(
+            &endpoint,
+            Options { project, instance, through_gateway, ..Options::default() },
+        )
+    };
     match command {
         Command::Table(Aimed { own, target }) => own.command.run(client(target)).await,
         Command::Put(Aimed { own, target }) => own.run(client(target)).await,
@@ -107,6 +124,10 @@ async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
         Command::Snapshot(Aimed { own, target }) => {
             own.command.run(client(target), runtime.now_micros()).await
         }
+        Command::Split(Aimed { own, target }) => own.split(client(target)).await,
+        Command::Merge(Aimed { own, target }) => own.merge(client(target)).await,
+        Command::Move(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Drain(Aimed { own, target }) => own.run(client(target)).await,
         Command::Status(Aimed { own, target }) => own.run(client(target)).await,
     }
 }

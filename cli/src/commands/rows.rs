@@ -9,7 +9,7 @@ use bytes::Bytes;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
-use ostraca_client::{Client, Query, filters, mutations};
+use ostraca_client::{Client, Filter, Query, mutations};
 use ostraca_model::RowRange;
 
 use crate::output::{Format, write_row};
@@ -87,13 +87,13 @@ impl Reading {
         columns
             .dedup_by(|later, kept| later.0 == kept.0 && (kept.1.is_none() || later.1 == kept.1));
         let columns = columns.into_iter().map(|(family, qualifier)| match qualifier {
-            Some(qualifier) => filters::column(&family, qualifier),
-            None => filters::family(&family),
+            Some(qualifier) => Filter::new().column(&family, qualifier),
+            None => Filter::new().family(&family),
         });
-        let columns = (columns.len() > 0).then(|| filters::interleave(columns));
-        let filter = filters::chain(columns.into_iter().chain(self.versions.map(filters::latest)));
+        let filter = if columns.len() > 0 { Filter::new().any_of(columns) } else { Filter::new() };
+        let filter = self.versions.into_iter().fold(filter, Filter::latest);
 
-        let mut batches = client.table(&self.table).stream(query.filter(filter)).await?;
+        let mut batches = client.table(&self.table).scan_batches(query.filter(filter));
         let (mut out, mut printed) = (BufWriter::with_capacity(1 << 16, stdout()), 0);
         while let Some(rows) = batches.try_next().await? {
             rows.iter().try_for_each(|row| write_row(&mut out, self.format, row))?;
@@ -142,7 +142,8 @@ pub struct Scan {
 
 impl Scan {
     pub async fn run(self, client: Client) -> Result<()> {
-        let between = RowRange { start: self.start.unwrap_or_default(), end: self.end };
+        let end = self.end.filter(|end| !end.is_empty());
+        let between = RowRange { start: self.start.unwrap_or_default(), end };
         let query = Query::range(self.prefix.map_or(between, RowRange::prefix));
         self.reading
             .print(client, query.limit(self.limit.unwrap_or(0)).reversed(self.reverse))

@@ -8,8 +8,7 @@ use ostraca_client::Client;
 use ostraca_proto::admin::modify_column_families_request::Modification;
 use ostraca_proto::admin::modify_column_families_request::modification::Mod;
 use ostraca_proto::admin::{
-    DeleteTableRequest, GetTableRequest, ListTablesRequest, ModifyColumnFamiliesRequest,
-    UndeleteTableRequest, encode_family, id_of, parse_family,
+    GetTableRequest, ModifyColumnFamiliesRequest, UndeleteTableRequest, encode_family, parse_family,
 };
 use ostraca_proto::v1::TableRequest;
 
@@ -72,7 +71,9 @@ impl Command {
                 }
                 client.create_table(&table, &families, splits).await?;
             }
-            Self::List => list(&client).await?,
+            Self::List => {
+                client.list_tables().await?.iter().try_for_each(|id| writeln!(stdout(), "{id}"))?
+            }
             Self::Describe { table } => describe(&client, name(table)).await?,
             Self::Alter { table, add, update, drop } => {
                 let with = |kind: fn(_) -> Mod| {
@@ -93,29 +94,12 @@ impl Command {
             Self::Drop { table, purge: true } => {
                 client.admin().purge_table(TableRequest { table: name(table) }).await?;
             }
-            Self::Drop { table, purge: false } => {
-                admin.delete_table(DeleteTableRequest { name: name(table) }).await?;
-            }
+            Self::Drop { table, purge: false } => client.table(&table).delete().await?,
             Self::Undelete { table } => {
                 admin.undelete_table(UndeleteTableRequest { name: name(table) }).await?;
             }
         }
         Ok(())
-    }
-}
-
-async fn list(client: &Client) -> Result<()> {
-    let mut request =
-        ListTablesRequest { parent: client.instance().to_owned(), ..Default::default() };
-    loop {
-        let page = client.table_admin().list_tables(request.clone()).await?.into_inner();
-        for table in page.tables {
-            writeln!(stdout(), "{}", id_of(&table.name))?;
-        }
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
     }
 }
 

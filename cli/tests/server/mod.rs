@@ -11,7 +11,7 @@ pub struct Server {
 /// The binary, with none of the caller's settings.
 pub fn ostraca() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ostraca"));
-    command.env_clear().env("OSTRACA_LOG", "warn");
+    command.env_clear().env("OSTRACA_LOG", "error");
     command
 }
 

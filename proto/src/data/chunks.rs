@@ -38,12 +38,12 @@ const COMMIT_ROW: [u8; 2] = [0x48, 1];
 const WRAPPED: u8 = 0x0a;
 
 /// What a client can do with a row that is too large for one message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Dialect {
-    WholeRows,
-    Pieces,
+    WholeRows = 0,
+    Pieces = 1,
     /// Python's own row reader wants the key at the start of each message, even inside a value.
-    PiecesWithKeys,
+    PiecesWithKeys = 2,
 }
 
 impl Dialect {

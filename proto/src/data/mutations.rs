@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use google_data::google::bigtable::v2::{Cell, Column, Family, Row};
 use ostraca_model::{
-    self as model, Error, Modification, ModifyRule, OwnedCell, Result, RowMutation, TimeRange,
-    Timestamp,
+    self as model, Error, Modification, ModifyRule, OwnedCell, Result, RowMutation, Schema,
+    TimeRange, Timestamp,
 };
 
 use super::mutation::{AddToCell, MergeToCell, Mutation as Kind};
@@ -12,6 +12,20 @@ use super::read_modify_write_rule::Rule;
 use super::value::Kind as ValueKind;
 use super::{MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Value};
 use crate::admin::micros;
+
+/// Fails with the position of the first entry that is not valid.
+pub fn check_entries(
+    entries: impl IntoIterator<Item = MutateRowsEntry>,
+    schema: &Schema,
+    now_micros: i64,
+) -> Result<Vec<RowMutation>, (usize, Error)> {
+    let check = |(at, entry)| {
+        let row =
+            parse_row_mutation(entry).and_then(|row| row.check(schema, now_micros).map(|()| row));
+        row.map_err(|error| (at, error))
+    };
+    entries.into_iter().enumerate().map(check).collect()
+}
 
 pub fn parse_row_mutation(entry: MutateRowsEntry) -> Result<RowMutation> {
     // Some clients send the message with nothing in it.

@@ -1,4 +1,4 @@
-//! The test store with a directory's one extra power.
+//! The test store with a directory's extra powers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use object_store::{ObjectStore, UpdateVersion};
 
 use super::{PutFault, RequestKind, TestStore, wait};
 use crate::backend::{Backend, Fault};
-use crate::{Outcome, Version};
+use crate::{Outcome, Presence, Version};
 
 pub struct Appending {
     pub store: TestStore,
@@ -38,6 +38,19 @@ impl Backend for Appending {
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault> {
         self.objects.delete(names).await
+    }
+
+    async fn mark_presence(&self, name: &str) -> Result<Option<Presence>, Fault> {
+        if !self.is_deserted(name).await? {
+            return Ok(None);
+        }
+        let presence = Arc::new(());
+        self.store.0.lock().presences.insert(name.to_owned(), Arc::downgrade(&presence));
+        Ok(Some(Box::new(presence)))
+    }
+
+    async fn is_deserted(&self, name: &str) -> Result<bool, Fault> {
+        Ok(self.store.0.lock().presences.get(name).is_none_or(|mark| mark.strong_count() == 0))
     }
 
     fn can_append(&self) -> bool {

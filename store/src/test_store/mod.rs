@@ -33,9 +33,10 @@ struct State {
     synced: BTreeMap<String, Bytes>,
     requests: Vec<Request>,
     sync_delay: Duration,
-    get_delay: Duration,
+    get_delay: (String, Duration),
     faults: Option<FaultPlan>,
     appends: bool,
+    presences: BTreeMap<String, std::sync::Weak<()>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +86,9 @@ impl TestStore {
         self.0.lock().sync_delay = delay;
     }
 
-    pub fn set_get_delay(&self, delay: Duration) {
-        self.0.lock().get_delay = delay;
+    /// For the objects whose names start with `prefix`.
+    pub fn set_get_delay(&self, prefix: &str, delay: Duration) {
+        self.0.lock().get_delay = (prefix.to_owned(), delay);
     }
 
     /// `plan` is asked about each put, by object name.
@@ -109,6 +111,7 @@ impl TestStore {
             }
         }
         state.visible = state.synced.clone();
+        state.presences.clear();
         lost
     }
 
@@ -192,8 +195,10 @@ impl ObjectStore for TestStore {
     }
 
     async fn get_opts(&self, at: &Path, get: GetOptions) -> Result<GetResult> {
-        let delay = self.0.lock().get_delay;
-        wait(delay).await;
+        let (prefix, delay) = self.0.lock().get_delay.clone();
+        if at.as_ref().starts_with(&prefix) {
+            wait(delay).await;
+        }
         let Some(content) = self.0.lock().visible.get(at.as_ref()).cloned() else {
             self.record(RequestKind::Get, at, 0);
             return Err(Error::NotFound { path: at.to_string(), source: "no such object".into() });

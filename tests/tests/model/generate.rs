@@ -1,7 +1,7 @@
 //! Random requests over a small space of keys, so that they collide often.
 
 use bytes::Bytes;
-use ostraca_client::{filters, mutations};
+use ostraca_client::{Filter, mutations};
 use ostraca_proto::data::column_range::{EndQualifier, StartQualifier};
 use ostraca_proto::data::row_range::{EndKey, StartKey};
 use ostraca_proto::data::value_range::{EndValue, StartValue};
@@ -175,15 +175,14 @@ impl Generator {
             18 if may_sink => FilterKind::Sink(true),
             19..=32 => {
                 let (count, labelled) = (2 + self.below(2), self.below(3));
-                return filters::chain(
-                    (0..count)
-                        .map(|n| self.filter(depth - 1, may_label && n == labelled, may_sink)),
-                );
+                let steps = (0..count)
+                    .map(|n| self.filter(depth - 1, may_label && n == labelled, may_sink));
+                return steps.fold(Filter::new(), Filter::then).into();
             }
             33..=39 => {
-                return filters::interleave(
-                    self.several(2, 3, |this| this.filter(depth - 1, may_label, may_sink)),
-                );
+                let members =
+                    self.several(2, 3, |this| this.filter(depth - 1, may_label, may_sink));
+                return Filter::new().any_of(members).into();
             }
             40.. => {
                 let mut part =

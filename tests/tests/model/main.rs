@@ -1,5 +1,5 @@
-//! Random mutations, filters, flushes, compactions, schema changes, snapshots and restarts, checked
-//! against a plain model. `OSTRACA_SEEDS=100..200` runs other seeds.
+//! Random mutations, filters, flushes, compactions, splits, merges, moves, schema changes, snapshots
+//! and restarts, checked against a plain model. `OSTRACA_SEEDS=100..200` runs other seeds.
 
 mod generate;
 mod reference;
@@ -7,7 +7,7 @@ mod reference;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ostraca_client::{Query, Table, filters, mutations};
+use ostraca_client::{Filter, Query, Table, mutations};
 use ostraca_model::{Aggregator, FamilySettings, Row, VersionRule};
 use ostraca_proto::admin::modify_column_families_request::Modification;
 use ostraca_proto::admin::modify_column_families_request::modification::Mod;
@@ -22,11 +22,12 @@ use rand::SeedableRng;
 use generate::{FAMILIES, Generator};
 use reference::{MAX_AGE_MICROS, Reference, position};
 
+const ADDRESSES: [&str; 3] = ["one", "two", "three"];
 const RESTARTS: usize = 5;
 const STEPS_BETWEEN_RESTARTS: usize = 120;
 
 #[test]
-fn a_node_agrees_with_the_model() {
+fn a_cluster_agrees_with_the_model() {
     let seeds = std::env::var("OSTRACA_SEEDS").unwrap_or("0..12".into());
     let (first, end) = seeds.split_once("..").expect("OSTRACA_SEEDS is FIRST..END");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -46,16 +47,23 @@ fn run_history(seed: u64) -> Sim {
         generate: Generator { random: SeedableRng::seed_from_u64(seed), hour_micros: 0 },
         model: Reference::default(),
         snapshots: Vec::new(),
+        nodes: 1,
     };
     sim.store.set_sync_delay(Duration::from_millis(2));
-    sim.store.set_get_delay(Duration::from_millis(seed % 2));
+    sim.store.set_get_delay("", Duration::from_millis(seed % 2));
     sim.run(async |live| history.create_table(&live).await);
     for _ in 0..RESTARTS {
         sim.now_micros += HOUR_MICROS - sim.now_micros % HOUR_MICROS;
         sim.settings.memory_bytes = history.generate.pick(&[60 << 10, 400 << 10, 1 << 30]);
         history.generate.hour_micros = sim.now_micros;
-        sim.run(async |live| {
-            let table = live.client.table("t");
+        sim.power_on(async |machine| {
+            let mut nodes = Vec::new();
+            for address in &ADDRESSES[..=history.generate.below(ADDRESSES.len())] {
+                nodes.push(machine.start(address).await.unwrap());
+            }
+            history.nodes = nodes.len();
+            let live = nodes.remove(history.generate.below(nodes.len()));
+            let table = history.generate.pick(&[&live.client, &live.direct]).table("t");
             history.check_read(&live, &table, ReadRowsRequest::default()).await;
             for _ in 0..STEPS_BETWEEN_RESTARTS {
                 history.step(&live, &table).await;
@@ -78,6 +86,7 @@ struct History {
     model: Reference,
     /// Each with the time at which it was taken.
     snapshots: Vec<(Reference, i64)>,
+    nodes: usize,
 }
 
 fn settings_of(family: &str) -> FamilySettings {
@@ -155,6 +164,17 @@ impl History {
                 self.change_group(live, group).await;
             }
             111..115 => self.use_snapshots(live, table).await,
+            115..122 => table.split_at(key).await.unwrap(),
+            122..130 => {
+                let mut tablets = live.client.status(true).await.unwrap().tablets;
+                let tablet = tablets.remove(self.generate.below(tablets.len()));
+                if !tablet.start_key.is_empty() {
+                    table.merge_at(tablet.start_key).await.unwrap();
+                }
+            }
+            130..134 => {
+                table.move_tablet(key, self.generate.pick(&ADDRESSES[..self.nodes])).await.unwrap()
+            }
             _ => {
                 let request = self.generate.read();
                 self.check_read(live, table, request).await;
@@ -169,8 +189,11 @@ impl History {
     async fn append(&mut self, live: &Live, table: &Table, key: Bytes) {
         let (family, qualifier) = (self.generate.pick(&["a", "a-b"]), self.generate.qualifier());
         let before = live.runtime.now_micros();
-        let column =
-            self.model.row(&key, Some(&filters::column(family, qualifier.clone())), before);
+        let column = self.model.row(
+            &key,
+            Some(&Filter::new().column(family, qualifier.clone()).into()),
+            before,
+        );
         let newest = column.into_iter().next().unwrap_or_default();
         let request = ReadModifyWriteRowRequest {
             table_name: table.name(),
@@ -242,6 +265,6 @@ impl History {
 
 async fn check(model: &Reference, now: i64, table: &Table, request: ReadRowsRequest) {
     let expected = settled(model.read(&request, now));
-    let found = settled(table.read(Query(request.clone())).await.unwrap());
+    let found = settled(table.read(Query::from(request.clone())).await.unwrap());
     assert_eq!(found, expected, "{request:?}");
 }

@@ -3,6 +3,8 @@
 //! `object_store` makes new files: staged, synced, then linked into place. This adds what it
 //! lacks: compare-and-swap, append, a sync on the paths where it skips one, and cheap ranged reads.
 
+mod swap;
+
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -13,15 +15,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::future::OptionFuture;
+
 use object_store::local::LocalFileSystem;
-use object_store::{ObjectStore, ObjectStoreExt, UpdateVersion};
+use object_store::{ObjectStore, UpdateVersion};
 use ostraca_runtime::Runtime;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use crate::backend::{Backend, Fault};
-use crate::{Outcome, Version};
+use crate::{Outcome, Presence, Version};
 
 /// Half of the usual soft limit, which connections share.
 const OPEN_FILES: usize = 512;
@@ -32,30 +34,43 @@ pub struct Directory {
     runtime: Runtime,
     open_files: Cache<String, Arc<File>>,
     synced_folders: Mutex<HashSet<PathBuf>>,
-    swapping: tokio::sync::Mutex<()>,
-    /// Held until the process ends. It makes `swapping` enough, and proves that no earlier
-    /// server is still running.
-    _lock: File,
 }
 
 impl Directory {
     pub fn open(root: &Path, runtime: Runtime) -> Result<Self, Fault> {
         let root = std::path::absolute(root)?;
         create_synced_folder(&root)?;
-        let lock = File::create(root.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("another server is using it"),
-            TryLockError::Error(error) => error,
-        })?;
+        let root = root.canonicalize()?;
         Ok(Self {
             objects: Arc::new(LocalFileSystem::new_with_prefix(&root)?.with_fsync(true)),
             root,
             runtime,
             open_files: Cache::new(OPEN_FILES),
             synced_folders: Mutex::default(),
-            swapping: tokio::sync::Mutex::default(),
-            _lock: lock,
         })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Returns the file if it could be locked.
+    async fn lock(
+        &self,
+        name: &str,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> io::Result<Option<File>> {
+        self.prepare_folder_of(name).await?;
+        let path = self.root.join(name);
+        let lock = move || {
+            let file = File::options().create(true).append(true).open(path)?;
+            match lock(&file) {
+                Ok(()) => Ok(Some(file)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error),
+            }
+        };
+        self.runtime.blocking(lock).await
     }
 
     /// Another task, or a killed process, may have made the folder without syncing it yet.
@@ -88,18 +103,17 @@ impl Backend for Directory {
         content: Bytes,
     ) -> Result<Option<UpdateVersion>, Fault> {
         let folder = self.prepare_folder_of(name).await?;
-        let _alone = OptionFuture::from(expected.map(|_| self.swapping.lock())).await;
-        let written = match expected {
-            None => Backend::put(&self.objects, name, None, content).await?,
-            Some(expected) => match self.get(name).await? {
-                Some(current) if current.content == expected.content => {
-                    let path = name.into();
-                    Some(ObjectStoreExt::put(&self.objects, &path, content.into()).await?.into())
-                }
-                _ => None,
-            },
-        };
         let path = self.root.join(name);
+        if let Some(expected) = expected {
+            let (expected, nonce) = (expected.content.clone(), self.runtime.random());
+            let swap = move || {
+                let swapped = swap::swap(&path, &expected, &content, nonce)?;
+                sync_folder(&folder).map(|()| swapped)
+            };
+            let swapped = self.runtime.blocking(swap).await?;
+            return Ok(swapped.then_some(UpdateVersion { e_tag: None, version: None }));
+        }
+        let written = Backend::put(&self.objects, name, None, content).await?;
         match written {
             Some(_) => self.runtime.blocking(move || remove_staged(&path)).await?,
             // A file is visible before its folder is synced, and the caller may rely on it.
@@ -140,6 +154,14 @@ impl Backend for Directory {
             folders.into_iter().try_for_each(|folder| unless_absent(sync_folder(folder)).map(drop))
         };
         Ok(self.runtime.blocking(remove).await?)
+    }
+
+    async fn mark_presence(&self, name: &str) -> Result<Option<Presence>, Fault> {
+        Ok(self.lock(name, File::try_lock).await?.map(|file| Box::new(file) as Presence))
+    }
+
+    async fn is_deserted(&self, name: &str) -> Result<bool, Fault> {
+        Ok(self.lock(name, File::try_lock_shared).await?.is_some())
     }
 
     fn can_append(&self) -> bool {

@@ -1,0 +1,187 @@
+//! A node from start to stop.
+
+mod reach;
+mod settings;
+mod stay;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use ostraca_client::routing::Router;
+use ostraca_gateway::{Gateway, ManifestLocator};
+use ostraca_locks::LockService;
+use ostraca_manifest::Follower;
+use ostraca_master::{MasterSeat, MasterSettings};
+use ostraca_model::{Error, ErrorKind, Result, Roles};
+use ostraca_proto::control::master_server::MasterServer;
+use ostraca_proto::control::node_server::NodeServer;
+use ostraca_proto::control::tablet_server_server::TabletServerServer;
+use ostraca_proto::rows::rows_server::RowsServer;
+use ostraca_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MasterLink};
+use ostraca_runtime::{Listener, Runtime, Task};
+use ostraca_store::Store;
+use ostraca_tablet_server::{MemoryPlan, TabletServer};
+use tokio::sync::{SetOnce, oneshot};
+use tonic::service::Routes;
+use tonic::transport::Server;
+
+pub use settings::NodeSettings;
+
+/// What a request that is waiting for memory may have sent meanwhile.
+const STREAM_WINDOW_BYTES: u32 = 512 << 10;
+/// So few that waiting requests cannot fill the connection's window and starve an admitted one.
+const STREAMS_PER_CONNECTION: u32 = CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES - 48;
+/// Frees what a vanished client's half-sent requests and unread scans hold.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+/// Dropping it ends the node as a crash would.
+pub struct Node {
+    parts: Arc<Parts>,
+    life: Task<Result<()>>,
+    stop_serving: oneshot::Sender<()>,
+    serving: Task<Result<(), tonic::transport::Error>>,
+}
+
+/// What stays the same from one of the node's sessions to the next.
+struct Parts {
+    address: String,
+    roles: Roles,
+    lease: Duration,
+    runtime: Runtime,
+    locks: LockService,
+    master_settings: MasterSettings,
+    follower: Arc<Follower>,
+    locator: Arc<ManifestLocator>,
+    master: Arc<MasterLink>,
+    seat: Arc<MasterSeat>,
+    tablets: Arc<TabletServer>,
+    is_ready: SetOnce<()>,
+    is_stopping: SetOnce<()>,
+    /// Watches the roster for the requests that are still being answered after the node has left.
+    epilogue: SetOnce<Task<()>>,
+}
+
+impl Node {
+    /// Joins the cluster of this store, or starts one. Returns once a master has admitted it, and
+    /// it serves whatever tablets were waiting for a server.
+    pub async fn start(
+        listener: Listener,
+        store: Store,
+        settings: NodeSettings,
+        runtime: Runtime,
+    ) -> Result<Self> {
+        let (locks, master_settings) = settings.enrol(&store, &runtime).await?;
+        let (memory, master) =
+            (MemoryPlan::new(settings.memory_bytes), Arc::new(MasterLink::new(runtime.clone())));
+        let follower = Arc::new(Follower::new(store.clone()));
+        let parts = Arc::new(Parts {
+            address: settings.advertise.clone().unwrap_or_else(|| listener.address.clone()),
+            roles: settings.roles,
+            lease: settings.lease_on(&store),
+            locks,
+            master_settings,
+            locator: ManifestLocator::new(follower.clone()),
+            follower,
+            seat: Arc::default(),
+            tablets: TabletServer::new(
+                store,
+                settings.log_store,
+                memory,
+                master.clone(),
+                runtime.clone(),
+            ),
+            master,
+            runtime,
+            is_ready: SetOnce::new(),
+            is_stopping: SetOnce::new(),
+            epilogue: SetOnce::new(),
+        });
+        let (stop_serving, stop) = oneshot::channel();
+        let serving = Task::spawn(serve(parts.routes(memory), listener, stop));
+        let mut node = Self {
+            parts: parts.clone(),
+            life: Task::spawn(parts.clone().live()),
+            stop_serving,
+            serving,
+        };
+        tokio::select! {
+            biased;
+            error = node.failure() => return Err(error),
+            _ = parts.is_ready.wait() => {}
+        }
+        Ok(node)
+    }
+
+    /// Resolves if the node can no longer serve. Being replaced is no such case: it rejoins.
+    pub async fn failure(&mut self) -> Error {
+        tokio::select! {
+            biased;
+            Err(error) = &mut self.life => error,
+            ended = &mut self.serving => Error::new(ErrorKind::Internal, format!("the server stopped: {ended:?}")),
+        }
+    }
+
+    /// Hands its tablets to other servers, or flushes them if there are none, and leaves.
+    pub async fn stop(self) -> Result<()> {
+        self.parts.is_stopping.set(()).ok();
+        self.life.await?;
+        drop(self.stop_serving);
+        tokio::time::timeout(LAST_ANSWERS, self.serving).await.ok();
+        Ok(())
+    }
+}
+
+impl Parts {
+    fn routes(&self, memory: MemoryPlan) -> Routes {
+        let router =
+            Router::new(self.runtime.clone(), self.locator.clone(), Some(self.tablets.clone()));
+        let gateway =
+            Gateway::new(router, self.locator.clone(), self.master.clone(), self.runtime.clone());
+        // A node without the role still answers for the cluster's state.
+        let public = if self.roles.gateway {
+            gateway.routes(memory.request_bytes)
+        } else {
+            gateway.admin_routes()
+        };
+        let largest = ostraca_model::limits::MESSAGE_BYTES + (1 << 20);
+        public
+            .add_service(NodeServer::from_arc(self.locator.clone()))
+            .add_service(
+                RowsServer::from_arc(self.tablets.clone()).max_decoding_message_size(largest),
+            )
+            .add_service(
+                MasterServer::from_arc(self.seat.clone()).max_decoding_message_size(usize::MAX),
+            )
+            .add_service(
+                TabletServerServer::from_arc(self.tablets.clone())
+                    .max_decoding_message_size(usize::MAX),
+            )
+    }
+}
+
+async fn serve(
+    routes: Routes,
+    listener: Listener,
+    stop: oneshot::Receiver<()>,
+) -> Result<(), tonic::transport::Error> {
+    let connections = listener.connections.then(async |accepted| {
+        if let Err(error) = &accepted {
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        accepted
+    });
+    Server::builder()
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        .serve_with_incoming_shutdown(routes.prepare(), connections, async {
+            stop.await.unwrap_or(())
+        })
+        .await
+}

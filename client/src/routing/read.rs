@@ -1,0 +1,254 @@
+//! Reads that span servers, and outlast splits, merges, moves and failures.
+//!
+//! A read is cut into *legs*, one for each stretch of rows with one owner. Later legs start while
+//! the first is being read. Each page says where its leg has got to, so after any failure the leg
+//! goes on from exactly there, with whoever owns those rows by then.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use futures::stream::{BoxStream, StreamExt};
+use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet};
+use ostraca_proto::data::{Dialect, ReadRowsRequest, parse_filter, parse_row_set};
+use ostraca_proto::rows::{Outcome, Page, Read, Sample, Work};
+use ostraca_runtime::Task;
+
+use super::{Routed, Server, wrong_answer};
+
+/// A leg that waits its turn holds a page, and a scan's also a stream's window of them.
+const LOOKUPS_AHEAD: usize = 32;
+const SCANS_AHEAD: usize = 2;
+/// A read of no more rows than this is likely to fit in one page, and so is sent on a pipe.
+const SHORT_READ_ROWS: u64 = 200;
+
+pub struct Reader {
+    current: Leg,
+    /// What no leg has taken yet.
+    unassigned: Option<RowSet>,
+    ahead: VecDeque<Task<(Leg, Result<Option<Page>>)>>,
+    most_ahead: usize,
+}
+
+struct Leg {
+    routed: Routed,
+    rows: RowSet,
+    /// Its spans are left empty, and its limit counts down.
+    read: Read,
+    /// The stretch that is being read, and its owner.
+    stretch: (RowRange, Incarnation),
+    pages: Option<(BoxStream<'static, Result<Page>>, bool)>,
+    has_begun: bool,
+    failure: Option<Error>,
+}
+
+impl Routed {
+    pub fn read(self, request: ReadRowsRequest, dialect: Dialect) -> Result<Reader> {
+        let limit = u64::try_from(request.rows_limit)
+            .map_err(|_| Error::invalid("rows_limit is negative"))?;
+        let mut rows = parse_row_set(request.rows)?;
+        if rows.is_empty() {
+            parse_filter("filter", request.filter.clone())?;
+        }
+        let (filter, reversed, limit) =
+            (request.filter, request.reversed, (limit > 0).then_some(limit));
+        let read = Read { spans: Vec::new(), filter, reversed, limit, dialect: dialect.into() };
+        let most_ahead = if is_lookup(&rows) { LOOKUPS_AHEAD } else { SCANS_AHEAD };
+        // Pages cannot be cut short, so a read with a limit asks one server at a time.
+        let first = (limit.is_none() && self.routes.stretches.len() > 1)
+            .then(|| self.take_stretch(&mut rows, reversed));
+        let (rows, unassigned) = match first.flatten() {
+            Some(first) => (first, Some(rows)),
+            None => (rows, None),
+        };
+        Ok(Reader {
+            current: Leg::new(self, rows, read),
+            unassigned,
+            ahead: VecDeque::new(),
+            most_ahead,
+        })
+    }
+
+    fn take_stretch(&self, rows: &mut RowSet, reversed: bool) -> Option<RowSet> {
+        let stretch = self.routes.first_stretch(rows.in_order(reversed).next()?, reversed);
+        Some(rows.take_all_within(&self.routes.bounds(stretch), reversed))
+    }
+
+    /// The end of each tablet within `range`, with the bytes up to there. The last is the end
+    /// of the range; an empty key is the end of the table.
+    pub async fn sample_keys(mut self, range: &RowRange) -> Result<Vec<(Bytes, u64)>> {
+        let samples = loop {
+            let ask = async |stretch: usize, part: RowRange| match self
+                .send(self.routes.owner(stretch), Work::Sample(part.into()))
+                .await?
+            {
+                Outcome::Samples(answer) => Ok(answer.samples),
+                _ => Err(wrong_answer()),
+            };
+            let parts = (0..self.routes.stretches.len())
+                .map(|at| (at, self.routes.bounds(at).intersect(range)));
+            let asks: Vec<_> = parts
+                .filter(|(_, part)| !part.is_empty())
+                .map(|(at, part)| ask(at, part))
+                .collect();
+            match try_join_all(asks).await {
+                Ok(samples) => break samples.concat(),
+                Err(error) => self.recover_from(error).await.map_err(only_read)?,
+            }
+        };
+        let mut total = 0;
+        let add_up = |Sample { end, bytes }| {
+            total += bytes;
+            (end, total)
+        };
+        Ok(samples.into_iter().map(add_up).collect())
+    }
+}
+
+fn is_lookup(rows: &RowSet) -> bool {
+    rows.in_order(false).all(RowRange::is_single)
+}
+
+/// A read applies nothing, so its outcome is never in doubt.
+fn only_read(error: Error) -> Error {
+    if error.is_transient() { Error::unavailable(error.to_string()) } else { error }
+}
+
+impl Reader {
+    /// Whether the last page has been returned.
+    pub fn is_finished(&self) -> bool {
+        self.current.is_finished()
+            && self.ahead.is_empty()
+            && self.unassigned.as_ref().is_none_or(RowSet::is_empty)
+    }
+
+    /// The next page, which may have no rows. Do not call it again after an error.
+    pub async fn next(&mut self) -> Result<Option<Page>> {
+        self.start_legs();
+        if !self.current.is_finished() {
+            return self.current.next().await;
+        }
+        let Some(started) = self.ahead.pop_front() else { return Ok(None) };
+        let (leg, first_page) = started.await;
+        let before = std::mem::replace(&mut self.current, leg);
+        self.current.check_same_table(&before.routed)?;
+        first_page
+    }
+
+    fn start_legs(&mut self) {
+        let Leg { routed, read, .. } = &self.current;
+        while self.ahead.len() < self.most_ahead
+            && let Some(rows) =
+                self.unassigned.as_mut().and_then(|rows| routed.take_stretch(rows, read.reversed))
+        {
+            let mut leg = Leg::new(routed.clone(), rows, read.clone());
+            self.ahead.push_back(Task::spawn(async move {
+                let first_page = leg.next().await;
+                (leg, first_page)
+            }));
+        }
+    }
+}
+
+impl Leg {
+    fn new(routed: Routed, rows: RowSet, read: Read) -> Self {
+        Self {
+            routed,
+            rows,
+            read,
+            stretch: Default::default(),
+            pages: None,
+            has_begun: false,
+            failure: None,
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.failure.is_none() && (self.rows.is_empty() || self.read.limit == Some(0))
+    }
+
+    fn check_same_table(&self, earlier: &Routed) -> Result<()> {
+        match self.routed.routes.table.id == earlier.routes.table.id {
+            true => Ok(()),
+            false => Err(Error::unavailable("the table was replaced while it was being read")),
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Page>> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        if self.has_begun {
+            self.routed.patience.restart();
+        }
+        loop {
+            let error = match self.attempt().await {
+                Ok(page) => return Ok(Some(self.advance(page))),
+                Err(error) => error,
+            };
+            let earlier = self.routed.clone();
+            self.pages = None;
+            Box::pin(self.routed.recover_from(error)).await.map_err(only_read)?;
+            if self.has_begun {
+                self.check_same_table(&earlier)?;
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Page> {
+        if self.pages.is_none() {
+            let work = self.work_for_next_stretch();
+            let (routed, owner) = (&self.routed, self.stretch.1);
+            let is_short = self.read.limit.is_some_and(|limit| limit <= SHORT_READ_ROWS)
+                || is_lookup(&self.rows);
+            if is_short && !self.has_begun {
+                let Outcome::Page(page) = routed.send(owner, work).await? else {
+                    return Err(wrong_answer());
+                };
+                return Ok(page);
+            }
+            self.pages = Some(match routed.server(owner)? {
+                Server::Local(server) => (server.scan(routed.call(work)).await?, false),
+                Server::Remote(server) => (
+                    Box::pin(routed.unless_lost(owner, server.scan(routed.call(work)))).await?,
+                    true,
+                ),
+            });
+        }
+        let (pages, is_remote) = self.pages.as_mut().expect("it was just opened");
+        let page = async {
+            pages.next().await.unwrap_or_else(|| Err(Error::unavailable("the read was cut short")))
+        };
+        if *is_remote { self.routed.unless_lost(self.stretch.1, page).await } else { page.await }
+    }
+
+    fn work_for_next_stretch(&mut self) -> Work {
+        let (routes, reversed) = (&self.routed.routes, self.read.reversed);
+        let mut ranges = self.rows.in_order(reversed).peekable();
+        let stretch =
+            routes.first_stretch(ranges.peek().expect("the leg is not finished"), reversed);
+        let bounds = routes.bounds(stretch);
+        let parts =
+            ranges.map(|range| range.intersect(&bounds)).take_while(|part| !part.is_empty());
+        let spans = parts.map(Into::into).collect();
+        self.stretch = (bounds, routes.owner(stretch));
+        Work::Read(Read { spans, ..self.read.clone() })
+    }
+
+    fn advance(&mut self, mut page: Page) -> Page {
+        let reversed = self.read.reversed;
+        let done = match page.rest.clone() {
+            Some(rest) if reversed => RowRange { start: rest, end: None },
+            Some(rest) => RowRange { start: Bytes::new(), end: Some(rest) },
+            None => {
+                self.pages = None;
+                self.stretch.0.clone()
+            }
+        };
+        while self.rows.take_within(&done, reversed).is_some() {}
+        self.read.limit = self.read.limit.map(|limit| limit.saturating_sub(page.rows_returned));
+        (self.has_begun, self.routed.has_retried) = (true, false);
+        self.failure = page.failure.take().map(|failure| failure.into_error());
+        page
+    }
+}

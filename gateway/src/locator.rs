@@ -1,0 +1,98 @@
+//! Where the tablets are, from the manifest in the store. It needs no master, so requests find
+//! their way while there is none.
+
+use std::sync::Arc;
+
+use ostraca_client::routing::Locator;
+use ostraca_manifest::Follower;
+use ostraca_model::{Error, Result, SessionId, TableName};
+use ostraca_proto::control::{ServedName, node_server};
+use ostraca_proto::{Reply, Routes, addressee, reply};
+use ostraca_runtime::{Latest, uninterrupted};
+use tonic::Request;
+
+pub struct ManifestLocator {
+    follower: Arc<Follower>,
+    /// The node's latest session that a master has admitted. Until there is one, the store might
+    /// be a copy, whose manifest names the servers of the original.
+    admitted: Latest<Option<SessionId>>,
+}
+
+impl ManifestLocator {
+    pub fn new(follower: Arc<Follower>) -> Arc<Self> {
+        Arc::new(Self { follower, admitted: Latest::default() })
+    }
+
+    pub fn admit(&self, session: SessionId) {
+        self.admitted.set(Some(session));
+    }
+
+    pub async fn admitted(&self) -> SessionId {
+        self.admitted.wait_for(|session| *session).await
+    }
+
+    /// A call that names no session is for whoever is at this address.
+    fn check_addressee<T>(&self, request: &Request<T>) -> Result<()> {
+        match addressee(request) {
+            Ok(meant) if Some(meant) != self.admitted.get() => {
+                Err(Error::unavailable("that node has left"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Locator for ManifestLocator {
+    async fn locate(&self, name: &str) -> Result<Routes> {
+        let snapshot = name.rsplit_once('@').filter(|(_, snapshot)| !snapshot.contains('/'));
+        let table: TableName = snapshot.map_or(name, |(table, _)| table).parse()?;
+        let (session, follower) = (self.admitted().await, self.follower.clone());
+        // Cut short, a large first read would start afresh for the next caller.
+        let manifest = uninterrupted(async move { follower.current().await }).await?;
+        let mut namesakes =
+            manifest.tables.values().filter(|entry| entry.table.name.id() == table.id());
+        let entry =
+            namesakes.find(|entry| entry.table.served_name().is_some_and(|served| served == name));
+        let entry =
+            entry.ok_or_else(|| Error::not_found(format!("table {name:.1200} not found")))?;
+
+        let stretches = entry.tablets.chunk_by(|a, b| a.owner == b.owner);
+        let servers = &manifest.header.servers;
+        Ok(Routes {
+            table: entry.table.clone(),
+            stretches: stretches
+                .map(|tablets| (tablets[0].range.start.clone(), tablets[0].owner))
+                .collect(),
+            servers: manifest
+                .live_servers()
+                .map(|(id, server)| (id, server.peer.clone()))
+                .collect(),
+            damage: servers
+                .iter()
+                .filter_map(|(id, server)| Some((*id, server.damage.clone()?)))
+                .collect(),
+            local: manifest
+                .live_servers()
+                .find(|(_, server)| server.peer.session == session)
+                .map(|(id, _)| id),
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl node_server::Node for ManifestLocator {
+    async fn locate(&self, request: Request<ServedName>) -> Reply<Routes> {
+        reply(
+            async {
+                self.check_addressee(&request)?;
+                Locator::locate(self, request.get_ref()).await
+            }
+            .await,
+        )
+    }
+
+    async fn ping(&self, _: Request<()>) -> Reply<()> {
+        reply(Ok(()))
+    }
+}

@@ -1,0 +1,97 @@
+//! Data calls from other processes. A *pipe* is one long gRPC stream that carries many calls
+//! each way, so that a call has no headers of its own and concurrent ones share frames.
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use ostraca_model::Result;
+use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
+use ostraca_proto::{Reply, reply, to_status};
+use ostraca_runtime::Budget;
+use prost::Message;
+use tokio::task::JoinSet;
+use tonic::{Request, Status, Streaming};
+
+use crate::TabletServer;
+use crate::session::Session;
+
+/// Each of these can hold a page until the caller takes it.
+const READS_IN_FLIGHT: usize = 128;
+/// Enough to fill a slow store's log batches.
+const WRITES_IN_FLIGHT: usize = 4096;
+
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+#[tonic::async_trait]
+impl rows_server::Rows for TabletServer {
+    type PipeStream = Stream<Answer>;
+    type ScanStream = Stream<Page>;
+
+    async fn pipe(&self, request: Request<Streaming<Call>>) -> Reply<Stream<Answer>> {
+        let session = self.addressed(&request).map_err(to_status)?;
+        let pipe = Pipe {
+            session,
+            calls: Some(request.into_inner()),
+            running: JoinSet::new(),
+            budget: self.call_budget.clone(),
+            is_writing: false,
+        };
+        let answers =
+            stream::unfold(pipe, async |mut pipe| Some((pipe.next_answer().await?, pipe)));
+        reply(Ok(answers.chain(stream::iter([Answer::default()])).map(Ok).boxed()))
+    }
+
+    async fn scan(&self, request: Request<Call>) -> Reply<Stream<Page>> {
+        let session = self.addressed(&request).map_err(to_status)?;
+        reply(
+            session.scan(request.into_inner()).await.map(|pages| pages.map_err(to_status).boxed()),
+        )
+    }
+}
+
+/// Dropping it, as when the caller has gone, cancels the calls that are running.
+struct Pipe {
+    session: Arc<Session>,
+    calls: Option<Streaming<Call>>,
+    running: JoinSet<Answer>,
+    budget: Arc<Budget>,
+    /// Callers keep reads and writes on separate pipes, so that only writes wait for memory.
+    is_writing: bool,
+}
+
+impl Pipe {
+    /// Returns `None` once no more calls will be taken and all that were have been answered.
+    async fn next_answer(&mut self) -> Option<Answer> {
+        loop {
+            let Some(calls) = &mut self.calls else { return self.running.join_next().await?.ok() };
+            let most = if self.is_writing { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
+            let (budget, is_writing) = (&self.budget, self.is_writing);
+            let next_call = async {
+                if is_writing {
+                    budget.wait_for_room().await;
+                }
+                calls.message().await
+            };
+            tokio::select! {
+                biased;
+                _ = self.session.ended.wait() => self.calls = None,
+                call = next_call, if self.running.len() < most => match call {
+                    Ok(Some(call)) => self.start(call),
+                    _ => self.calls = None,
+                },
+                Some(answer) = self.running.join_next() => return Some(answer.expect("a call does not panic")),
+            }
+        }
+    }
+
+    fn start(&mut self, call: Call) {
+        self.is_writing = !matches!(call.work, Some(Work::Read(_) | Work::Sample(_)));
+        let charge = self.is_writing.then(|| self.budget.charge(call.encoded_len()));
+        let (session, id) = (self.session.clone(), call.id);
+        self.running.spawn(async move {
+            let (outcome, _until_done) = (session.call(call).await, charge);
+            let failed = |error| Outcome::Failed(Failure::new(0, &error));
+            Answer { id, outcome: Some(outcome.unwrap_or_else(failed)) }
+        });
+    }
+}

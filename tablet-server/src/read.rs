@@ -1,0 +1,107 @@
+//! Turns a read into pages. One is read only when the caller has taken the last, so memory stays
+//! bounded, and a cancelled read stops at once.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use ostraca_model::{Result, RowRange, RowSet};
+use ostraca_proto::data::{ChunkEncoder, parse_filter};
+use ostraca_proto::rows::{Failure, Page, Read};
+use ostraca_runtime::unstalled;
+use ostraca_tablet::Scan;
+
+use crate::hosted::HostedTablet;
+use crate::session::Session;
+use crate::table::HostedTable;
+
+pub struct Reading {
+    table: Arc<HostedTable>,
+    scan: Scan,
+    encoder: ChunkEncoder,
+}
+
+impl Reading {
+    pub fn new(session: &Session, table: Arc<HostedTable>, read: Read) -> Result<Self> {
+        let mut encoder = ChunkEncoder::new(read.dialect());
+        encoder.expect_rows(read.spans.len());
+        let rows = RowSet::union(read.spans.into_iter().map(RowRange::from).collect());
+        let (filter, seed) =
+            (parse_filter("filter", read.filter)?, session.shared.runtime.random());
+        let scan = Scan::new(rows, filter, &table.table.schema, seed);
+        let scan = scan.map_err(|error| session.unless_replaced(error))?;
+        Ok(Self { table, scan: scan.with(read.reversed, read.limit), encoder })
+    }
+
+    pub fn pages(self, session: Arc<Session>) -> BoxStream<'static, Result<Page>> {
+        let next = async |state: Option<(Self, Arc<Session>)>| {
+            let Some((mut this, session)) = state else { return Ok(None) };
+            let page = this.next_page(&session).await?;
+            let goes_on = page.rest.is_some() && page.failure.is_none();
+            Ok(Some((page, goes_on.then_some((this, session)))))
+        };
+        stream::try_unfold(Some((self, session)), move |state| unstalled(next(state))).boxed()
+    }
+
+    /// After an error the read cannot go on here, but can be resumed from the page before.
+    pub async fn next_page(&mut self, session: &Session) -> Result<Page> {
+        let before = self.scan.stats();
+        let failure = match self.fill_page(session).await.map_err(|e| session.unless_replaced(e)) {
+            Err(error) if error.is_transient() => return Err(error),
+            outcome => outcome.err().map(|error| Failure::new(0, &error)),
+        };
+        let messages: Vec<_> =
+            std::iter::from_fn(|| Some(self.encoder.next_message()?.0)).collect();
+        let (stats, reversed) = (self.scan.stats(), self.scan.is_reversed());
+        let rest =
+            |next: &RowRange| if reversed { next.end.clone() } else { Some(next.start.clone()) };
+        let passed_over = Some(self.scan.last_row())
+            .filter(|row| messages.is_empty() && *row != self.encoder.last_row());
+        Ok(Page {
+            rest: self.scan.next_range().and_then(rest),
+            passed_over: passed_over.map(Bytes::copy_from_slice).unwrap_or_default(),
+            messages,
+            rows_seen: stats.rows_seen - before.rows_seen,
+            rows_returned: stats.rows_returned - before.rows_returned,
+            cells_seen: stats.cells_seen - before.cells_seen,
+            cells_returned: stats.cells_returned - before.cells_returned,
+            failure,
+        })
+    }
+
+    async fn fill_page(&mut self, session: &Session) -> Result<()> {
+        let Self { table, scan, encoder } = self;
+        let now = table
+            .table
+            .snapshot()
+            .map_or_else(|| session.shared.runtime.now_micros(), |s| s.started_micros);
+        let mut has_begun = false;
+        while let Some(range) = scan.next_range() {
+            let found = table.first_tablet(range, scan.is_reversed());
+            let (hosted, view) =
+                match found.and_then(|hosted| Ok((hosted, hosted.tablet.durable_view()?))) {
+                    Ok(found) => found,
+                    // What has been read is good. The next page meets the same obstacle.
+                    Err(_) if has_begun => break,
+                    Err(error) => return Err(error),
+                };
+            sample(hosted, scan);
+            let seen = scan.stats().rows_seen;
+            let has_left = hosted.tablet.read_page(view, scan, now, encoder).await?;
+            hosted.activity.count_rows((scan.stats().rows_seen - seen).max(1));
+            if !has_left {
+                break;
+            }
+            has_begun = true;
+        }
+        Ok(())
+    }
+}
+
+fn sample(hosted: &HostedTablet, scan: &Scan) {
+    let starts = || {
+        let starts = scan.ranges().map(|range| &range.start);
+        starts.take_while(|start| hosted.tablet.range().contains(start))
+    };
+    hosted.activity.sample(|pick| starts().nth(pick.checked_rem(starts().count())?));
+}
