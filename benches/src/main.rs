@@ -2,6 +2,7 @@
 //! and the results.
 
 mod distant;
+mod drill;
 mod driver;
 mod load;
 mod paper;
@@ -25,6 +26,8 @@ enum Benchmark {
     Distant,
     /// Reads of one cell from huge rows, and past many deleted rows
     Shapes(server::Ostraca),
+    /// Kills, freezes, splits and moves in a cluster: nothing is lost, and how long it pauses
+    Drill(drill::Settings),
 }
 
 fn main() -> Result<()> {
@@ -35,6 +38,7 @@ fn main() -> Result<()> {
         match Benchmark::parse() {
             Benchmark::Paper(settings) => paper::run(settings, &runtime).await,
             Benchmark::Load(settings) => load::run(settings).await,
+            Benchmark::Drill(settings) => drill::run(settings, runtime.random()).await,
             Benchmark::Distant => distant::run().await,
             Benchmark::Shapes(ostraca) => shapes::run(ostraca).await,
         }

@@ -43,6 +43,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     match error.downcast_ref::<tonic::Status>() {
+        Some(status) if status.message().is_empty() => eprintln!("ostraca: {}", status.code()),
         Some(status) => eprintln!("ostraca: {}", status.message()),
         None => eprintln!("ostraca: {error:#}"),
     }

@@ -74,7 +74,9 @@ pub struct Options {
     /// How long a call waits for rows that have no server. The default is a minute.
     pub hold: Duration,
     /// Sends every call once, to the endpoint, through the Bigtable API. Choose this where the
-    /// servers' own addresses cannot be reached, as behind a load balancer.
+    /// servers' own addresses cannot be reached, as behind a load balancer. Scans then end if the
+    /// endpoint fails, and a write that is safe to repeat may have been applied despite
+    /// [`ErrorKind::Unavailable`].
     pub through_gateway: bool,
     /// The clock and network to use, if not the real ones.
     pub runtime: Option<Runtime>,

@@ -99,9 +99,9 @@ fn hold(headers: &MetadataMap) -> Duration {
         .map_or(HOLD_WITHOUT_DEADLINE, |deadline| deadline - TIME_TO_ANSWER.min(deadline / 10))
 }
 
-/// Clients resend on UNAVAILABLE. That is right for an undecided write unless it would count twice.
+/// Clients resend on UNAVAILABLE. That is right for an undecided write only if it is idempotent.
 fn retryable_if_safe(error: Error, entry: &MutateRowsEntry) -> Error {
-    let is_safe = || parse_row_mutation(entry.clone()).is_ok_and(|row| !row.is_unsafe_to_repeat());
+    let is_safe = || parse_row_mutation(entry.clone()).is_ok_and(|row| row.is_idempotent());
     if *error.kind() == ErrorKind::Unknown && is_safe() {
         Error::unavailable(error.to_string())
     } else {

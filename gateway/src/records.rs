@@ -69,9 +69,7 @@ impl Gateway {
     pub(crate) async fn records<T: Message + Default>(&self, prefix: String) -> Result<Vec<T>> {
         let find =
             async |mut master: MasterClient, prefix: String| master.find_records(prefix).await;
-        let found = self
-            .ask_master(Repeat::Harmless, prefix.clone(), |master, prefix| find(master, prefix))
-            .await?;
+        let found = self.ask_master(Repeat::Harmless, prefix.clone(), find).await?;
         let children = found.into_iter().filter(|(name, _)| !name[prefix.len()..].contains('/'));
         children
             .map(|(name, record)| T::decode(record).map_err(|fault| Error::damaged(name, fault)))

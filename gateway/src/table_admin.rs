@@ -71,7 +71,7 @@ unary_service!(BigtableTableAdmin {
             Target::DeleteAllDataFromTable(true) => RowRange::default(),
             Target::DeleteAllDataFromTable(false) => return self.find_table(&request.name).await.map(drop),
         };
-        self.run(&request.name, TableCommand::DropRows(range)).await
+        self.run(&request.name, TableCommand::DropRows { range, nonce: self.runtime.random() }).await
     }
 
     async fn generate_consistency_token(&self, request: GenerateConsistencyTokenRequest) -> GenerateConsistencyTokenResponse {

@@ -122,7 +122,7 @@ impl Master {
     /// Runs the command on every row, however the tablets are split, merged and moved meanwhile.
     pub(crate) async fn run_on_table(&self, name: &TableName, command: TableCommand) -> Result<()> {
         let mut left = vec![match &command {
-            TableCommand::DropRows(range) => range.clone(),
+            TableCommand::DropRows { range, .. } => range.clone(),
             _ => RowRange::default(),
         }];
         let patience = Patience::new(Patience::FOREVER);
@@ -154,7 +154,7 @@ impl Master {
             };
             let runs: Vec<_> = by_owner.into_iter().map(run).collect();
             left = try_join_all(runs).await?.concat();
-            if let TableCommand::DropRows(range) = command {
+            if let TableCommand::DropRows { range, .. } = command {
                 left.iter_mut().for_each(|part| *part = part.intersect(range));
             }
             if left.is_empty() {

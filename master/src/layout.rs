@@ -138,16 +138,26 @@ impl Master {
             return self.set_draining(server, false).await;
         }
         let has_company = willing(&manifest).iter().any(|other| *other != server);
-        if has_company && self.empty(server).await? {
-            return Ok(());
+        if !(has_company && self.empty(server).await?) {
+            return Err(Error::precondition(format!(
+                "no other server can take the tablets of {address}"
+            )));
         }
-        Err(Error::precondition(format!("no other server can take the tablets of {address}")))
+        match self.manifest.current().tablets().any(|tablet| tablet.owner == server) {
+            true => Err(Error::precondition(format!(
+                "{address} has tablets that cannot move until they are recovered"
+            ))),
+            false => Ok(()),
+        }
     }
 
-    /// Moves every tablet off the server. Returns false if there is nowhere to put the rest.
+    /// Moves the tablets off the server, but for any that are being recovered, which may never
+    /// end. Returns false if there is nowhere to put the rest.
     pub(crate) async fn empty(&self, server: Incarnation) -> Result<bool> {
         self.set_draining(server, true).await?;
-        let is_empty = |now: &Manifest| now.tablets().all(|tablet| tablet.owner != server);
+        let is_empty = |now: &Manifest| {
+            now.tablets().all(|tablet| (tablet.owner, tablet.log) != (server, server))
+        };
         let is_called_off = |now: &Manifest| willing(now).contains(&server);
         let is_over =
             |now: &Manifest| is_empty(now) || willing(now).is_empty() || is_called_off(now);

@@ -116,7 +116,13 @@ impl Master {
                 .map(|(id, _)| id)
                 .collect()
         };
-        if departed(&self.session.roster().get()).is_empty() {
+        let is_abandoned = |server: &Server| {
+            self.settings.abandon_log
+                && log_store::check_reachable(server, self.log_store()).is_err()
+        };
+        if departed(&self.session.roster().get()).is_empty()
+            && !manifest.header.servers.values().any(is_abandoned)
+        {
             return Ok(());
         }
         // Only a roster that is newer than the manifest tells one that has left from one that is new.

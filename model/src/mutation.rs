@@ -131,11 +131,6 @@ impl RowMutation {
         self.idempotency.is_some() || self.aggregates()
     }
 
-    /// Whether a client that resends it after an unknown outcome could count twice.
-    pub fn is_unsafe_to_repeat(&self) -> bool {
-        self.idempotency.is_none() && self.aggregates()
-    }
-
     /// Whether applying it twice in a row leaves what applying it once would.
     pub fn is_idempotent(&self) -> bool {
         let is_stamped =

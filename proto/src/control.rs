@@ -87,8 +87,14 @@ pub struct Order<T> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TableCommand {
     Flush,
-    Compact { major: bool },
-    DropRows(RowRange),
+    Compact {
+        major: bool,
+    },
+    /// A tablet obeys each `nonce` once, or a late copy would drop rows written after the call.
+    DropRows {
+        range: RowRange,
+        nonce: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

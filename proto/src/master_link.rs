@@ -47,7 +47,7 @@ impl MasterLink {
         hold: Duration,
         send: impl Fn(MasterClient) -> F,
     ) -> Result<T> {
-        let mut patience = None;
+        let (mut patience, mut is_in_doubt) = (None, false);
         loop {
             let elected =
                 timeout(hold.min(Duration::from_secs(1)), self.master.wait_for(Option::clone));
@@ -65,8 +65,13 @@ impl MasterLink {
             let is_safe = repeat == Repeat::Harmless || *error.kind() == ErrorKind::Unavailable;
             let patience = patience.get_or_insert_with(|| Patience::new(hold));
             if !(error.is_transient() && is_safe && patience.pause().await) {
-                return Err(error);
+                return Err(if is_in_doubt && error.is_transient() {
+                    Error::unknown(error.to_string())
+                } else {
+                    error
+                });
             }
+            is_in_doubt |= *error.kind() == ErrorKind::Unknown;
             tracing::debug!("a call to the master will be sent again: {error}");
         }
     }

@@ -61,5 +61,6 @@ pub fn from_status(status: Status) -> Error {
         return Error::unknown(format!("the connection was lost: {}", status.message()));
     }
     let kind = CODES.into_iter().find(|(_, code)| *code == status.code()).map(|(kind, _)| kind);
-    Error::new(kind.unwrap_or(ErrorKind::Unknown), status.message())
+    let message = Some(status.message()).filter(|message| !message.is_empty());
+    Error::new(kind.unwrap_or(ErrorKind::Unknown), message.unwrap_or(status.code().description()))
 }

@@ -233,6 +233,7 @@ impl Drop for File {
         if open.get(&self.info.id).is_some_and(|file| file.strong_count() == 0) {
             open.remove(&self.info.id);
             self.files.tails.remove(&self.info.id);
+            self.files.store.close(&self.name);
         }
     }
 }

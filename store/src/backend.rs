@@ -34,6 +34,8 @@ pub trait Backend: Send + Sync {
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
 
+    fn close(&self, _name: &str) {}
+
     async fn mark_presence(&self, _name: &str) -> Result<Option<Presence>, Fault> {
         Ok(Some(Box::new(())))
     }

@@ -178,6 +178,12 @@ impl Store {
         }
     }
 
+    /// Ends a series of ranged reads. A file that stayed open would keep its space on the disk
+    /// after another process had deleted it.
+    pub fn close(&self, name: &str) {
+        self.backend.close(name);
+    }
+
     /// Deleting an object that is already gone succeeds.
     pub async fn delete(&self, names: &[String]) -> Result<()> {
         let Some(first) = names.first() else { return Ok(()) };

@@ -48,8 +48,11 @@ impl Owner for Session {
 
 impl Session {
     fn served(&self, table: u64) -> Result<Arc<HostedTable>> {
-        let is_served =
-            |hosted: &Arc<HostedTable>| !matches!(hosted.table.role, Role::Deleted { .. });
+        // Only the owners of a table's tablets hear of changes to its schema.
+        let is_served = |hosted: &Arc<HostedTable>| {
+            !matches!(hosted.table.role, Role::Deleted { .. })
+                && hosted.tablets.iter().any(|tablet| !tablet.is_retired())
+        };
         self.table(TableId(table)).filter(is_served).ok_or_else(not_here)
     }
 

@@ -47,9 +47,14 @@ impl Session {
                 let compaction = hosted.clone().compact_now(self.clone(), major);
                 self.shared.runtime.spawn_background(compaction).await
             }
-            TableCommand::DropRows(ref range) => {
-                let part = hosted.tablet.range().intersect(range);
-                hosted.tablet.drop_range(&part).await?.durable(&self.shared).await?;
+            TableCommand::DropRows { ref range, nonce } => {
+                let mut obeyed = hosted.obeyed_drops.lock().await;
+                if !obeyed.contains(&nonce) {
+                    let _flushed_below =
+                        hosted.tablet.drop_range(&hosted.tablet.range().intersect(range)).await?;
+                    obeyed.insert(nonce);
+                }
+                drop(obeyed);
                 // The flush lets go of the files that the drop covers.
                 hosted.flush(self).await
             }

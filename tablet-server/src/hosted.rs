@@ -1,5 +1,6 @@
 //! A tablet on this server, and the jobs that rewrite it: run, publish, install.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -32,6 +33,7 @@ const RESHAPING_PACE_BYTES_PER_SECOND: u64 = 32 << 20;
 pub struct HostedTablet {
     pub tablet: Tablet,
     pub activity: Activity,
+    pub obeyed_drops: tokio::sync::Mutex<BTreeSet<u64>>,
     table: TableId,
     is_live: AtomicBool,
     is_retired: AtomicBool,
@@ -56,6 +58,7 @@ impl HostedTablet {
             tablet,
             table,
             activity: Activity::default(),
+            obeyed_drops: Default::default(),
             is_live: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
             motion: Mutex::new(Motion::Still),

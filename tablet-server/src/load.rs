@@ -31,7 +31,9 @@ pub struct Loading {
 }
 
 /// Even after a failure, so that no flush of this try is still running during the next.
-async fn finish_all(jobs: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+pub async fn finish_all(
+    jobs: impl Iterator<Item = impl Future<Output = Result<()>>>,
+) -> Result<()> {
     // A table that has been dropped meanwhile is no reason to hold up the others.
     let is_real = |error: &Error| *error.kind() != ErrorKind::NotFound;
     join_all(jobs).await.into_iter().filter_map(Result::err).find(is_real).map_or(Ok(()), Err)

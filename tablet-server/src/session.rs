@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, Semaphore, SetOnce};
 
 use crate::hosted::{HostedTablet, JOB_SHARES};
-use crate::load::Loading;
+use crate::load::{Loading, finish_all};
 use crate::table::HostedTable;
 use crate::{MemoryPlan, TabletServer};
 
@@ -185,7 +185,7 @@ impl Session {
         self.hosting.write().closing = Some(why.clone());
         let tablets = self.tablets();
         tablets.iter().for_each(|hosted| hosted.tablet.stop_writes(why.clone()));
-        futures::future::try_join_all(tablets.iter().map(|hosted| hosted.flush(self))).await?;
+        finish_all(tablets.iter().map(|hosted| hosted.flush(self))).await?;
         self.trim_log().await?;
         self.commit(ServerEdit::Drained).await.map(drop)
     }

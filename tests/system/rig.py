@@ -1,4 +1,4 @@
-"""Starts Ostraca and MinIO on loopback, and records the S3 requests between them."""
+"""Starts Ostraca, MinIO and etcd on loopback, and records S3 requests."""
 
 import contextlib
 import http.client
@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-OSTRACA = ROOT / "target/debug/ostraca"
-STRICT_NODE = ROOT / "target/debug/strict-node"
+BUILD = ROOT / "target" / os.environ.get("PROFILE", "debug")
+OSTRACA = BUILD / "ostraca"
+STRICT_NODE = BUILD / "strict-node"
+ETCD = ROOT / "target/etcd/usr/bin/etcd"
 MINIO = ROOT / "target/minio/bin/minio"
 KEY, SECRET = "testkey", "testsecret"
 BUCKETS = ("data", "logs")
@@ -41,6 +43,10 @@ class Node:
         command = [OSTRACA, *arguments, "--endpoint", self.address]
         return subprocess.check_output(command, env={}, text=True, timeout=120)
 
+    def fail(self, *arguments):
+        command = [OSTRACA, *arguments, "--endpoint", self.address]
+        return only_complaint(command, {})
+
     def assert_acceptance_suite_passes(self):
         subprocess.run(
             [sys.executable, "-B", "-m", "pytest", "--quiet"],
@@ -52,7 +58,26 @@ class Node:
 
 
 def serve_command(*flags):
-    return [OSTRACA, "serve", "--listen", "127.0.0.1:0", *flags]
+    anywhere = [] if "--listen" in flags else ["--listen", "127.0.0.1:0"]
+    return [OSTRACA, "serve", *anywhere, *flags]
+
+
+def refusal(environment, *flags):
+    return only_complaint(serve_command(*flags), environment)
+
+
+def only_complaint(command, environment):
+    ended = subprocess.run(
+        command,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+    )
+    assert ended.returncode == 1
+    (message,) = ended.stderr.splitlines()
+    return message
 
 
 class Request(NamedTuple):
@@ -99,6 +124,11 @@ class Proxy(http.server.ThreadingHTTPServer):
             "AWS_SECRET_ACCESS_KEY": SECRET,
         }
 
+    @property
+    def unrecorded_environment(self):
+        endpoint = f"http://127.0.0.1:{self.minio_port}"
+        return {**self.environment, "AWS_ENDPOINT": endpoint}
+
     def handle_error(self, request, client_address):
         # A killed server drops its connections.
         if not isinstance(sys.exception(), ConnectionError):
@@ -110,15 +140,15 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until_ready(port):
+def wait_until_ready(port, path):
     for _ in range(600):
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
         with contextlib.suppress(OSError), contextlib.closing(connection):
-            connection.request("GET", "/minio/health/cluster")
+            connection.request("GET", path)
             if connection.getresponse().status == 200:
                 return
         time.sleep(0.1)
-    raise TimeoutError("MinIO did not start")
+    raise TimeoutError(f"nothing answers {path}")
 
 
 @contextlib.contextmanager
@@ -137,10 +167,31 @@ def minio_behind_proxy(folder):
     command = [MINIO, "server", folder / "drive", "--address", f"127.0.0.1:{port}"]
     with subprocess.Popen([*command, "--quiet"], env=environment) as minio:
         try:
-            wait_until_ready(port)
+            wait_until_ready(port, "/minio/health/cluster")
             with Proxy(port) as proxy:
                 threading.Thread(target=proxy.serve_forever, daemon=True).start()
                 yield proxy
                 proxy.shutdown()
         finally:
             minio.kill()
+
+
+@contextlib.contextmanager
+def etcd_server(folder):
+    port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
+    clients = f"http://127.0.0.1:{port}"
+    settings = {
+        "data-dir": folder / "data",
+        "listen-client-urls": clients,
+        "advertise-client-urls": clients,
+        "listen-peer-urls": peers,
+        "initial-advertise-peer-urls": peers,
+        "initial-cluster": f"default={peers}",
+    }
+    command = [ETCD, *(f"--{name}={value}" for name, value in settings.items())]
+    with subprocess.Popen(command, env={}, stderr=subprocess.DEVNULL) as etcd:
+        try:
+            wait_until_ready(port, "/health")
+            yield f"127.0.0.1:{port}"
+        finally:
+            etcd.kill()

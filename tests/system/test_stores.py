@@ -2,17 +2,10 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
-from rig import STRICT_NODE, Node, minio_behind_proxy, serve_command
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with minio_behind_proxy(tmp_path_factory.mktemp("minio")) as proxy:
-        yield proxy
+from rig import STRICT_NODE, Node, refusal, serve_command
 
 
 def assert_no_list_or_copy(requests):
@@ -22,21 +15,6 @@ def assert_no_list_or_copy(requests):
         is_bulk_delete = method == "POST" and bucket.endswith("?delete")
         assert is_bulk_delete or (key and "?" not in path), (method, path)
         assert not is_copy
-
-
-def refusal(environment, *flags):
-    command = serve_command(*flags)
-    ended = subprocess.run(
-        command,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=False,
-    )
-    assert ended.returncode == 1
-    (message,) = ended.stderr.splitlines()
-    return message
 
 
 def values(node):
@@ -64,7 +42,8 @@ def test_acceptance_suite_on_minio(s3):
 def test_every_row_survives_a_kill_and_an_empty_disk(s3, tmp_path, log_flags):
     cache = tmp_path / "cache"
     store = f"s3://data/kill/{len(log_flags)}"
-    command = serve_command("--store", store, "--cache-dir", cache, *log_flags)
+    flags = ["--cache-dir", cache, "--lease", "2s", *log_flags]
+    command = serve_command("--store", store, *flags)
     expected = {}
     with Node(command, s3.environment) as node:
         node.run("table", "create", "t", "-f", "f:versions=1", "--split", "5")

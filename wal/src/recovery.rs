@@ -102,7 +102,8 @@ async fn first_without_batch(
 }
 
 async fn probe(store: &Store, log: Incarnation, slot: Slot) -> Result<Holds> {
-    Ok(match store.read_range(&slot_name(log, slot), 0..4).await? {
+    let name = slot_name(log, slot);
+    Ok(match store.read_range(&name, 0..4).await.inspect(|_| store.close(&name))? {
         None => Holds::Nothing,
         Some(magic) if *magic == SEAL.magic => Holds::Seal,
         Some(_) => Holds::Batch,

@@ -1,4 +1,4 @@
-//! Notices when the network has cut this node off from all others.
+//! Notices when the network has cut this node off from the others, or from the master.
 //!
 //! It may still reach the lock service, and so would keep its tablets, or stay the master, with
 //! nobody able to use it. So it gives up its session, and comes back when the network does.
@@ -15,41 +15,49 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Parts;
 
 const PINGS_PER_LEASE: u32 = 4;
+/// Longer than it takes to see that the others have died, which is no reason to leave.
+const LEASES_WITH_NOBODY: f64 = 1.25;
+/// Longer still, so that a master that is cut off from all leaves before they do.
+const LEASES_WITHOUT_MASTER: f64 = 3.0;
 
 type Lines = BTreeMap<SessionId, NodeClient<PeerChannel>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Nobody,
+    NotTheMaster,
+    Enough,
+}
 
 impl Parts {
     pub(super) async fn until_cut_off(&self, session: &Session) {
         // Before it has once joined, it has nothing to give up.
         self.is_ready.wait().await;
-        let (mut lines, mut last_contact) = (Lines::new(), Instant::now());
-        // Longer than it takes to see that the others have died, which is no reason to leave.
-        let patience = |session: &Session| {
-            session
+        let (mut lines, mut had_anyone, mut had_enough) =
+            (Lines::new(), Instant::now(), Instant::now());
+        loop {
+            sleep(self.lease / PINGS_PER_LEASE).await;
+            let reach = if session.lease().is_held() {
+                self.reach(session, &mut lines).await
+            } else {
+                Reach::Enough
+            };
+            had_anyone = if reach > Reach::Nobody { Instant::now() } else { had_anyone };
+            had_enough = if reach == Reach::Enough { Instant::now() } else { had_enough };
+            let lease = session
                 .roster()
                 .get()
                 .members
                 .values()
                 .map(|member| member.lease)
                 .max()
-                .unwrap_or(self.lease)
-                / 4
-                * 5
-        };
-        loop {
-            sleep(self.lease / PINGS_PER_LEASE).await;
-            let roster = session.roster().get();
-            // Of two nodes that have lost each other, the master stays.
-            let stays = roster.master == Some(session.id()) && roster.active().count() <= 2;
-            if stays
-                || !session.lease().is_held()
-                || self.reaches_another(session, &mut lines).await
+                .unwrap_or(self.lease);
+            if had_anyone.elapsed() > lease.mul_f64(LEASES_WITH_NOBODY)
+                || had_enough.elapsed() > lease.mul_f64(LEASES_WITHOUT_MASTER)
             {
-                last_contact = Instant::now();
-            } else if last_contact.elapsed() > patience(session) {
                 // The roster may be older than the silence.
-                session.refresh().await.ok();
-                if !self.reaches_another(session, &mut lines).await {
+                if session.refresh().await.is_ok() && self.reach(session, &mut lines).await <= reach
+                {
                     return;
                 }
             }
@@ -57,33 +65,47 @@ impl Parts {
     }
 
     pub(super) async fn until_in_reach(&self, session: &Session) {
-        while !self.reaches_another(session, &mut Lines::new()).await {
+        while self.reach(session, &mut Lines::new()).await < Reach::Enough {
             sleep(self.lease / PINGS_PER_LEASE).await;
         }
     }
 
-    /// Also true if there is no other.
-    async fn reaches_another(&self, session: &Session, lines: &mut Lines) -> bool {
+    async fn reach(&self, session: &Session, lines: &mut Lines) -> Reach {
         let roster = session.roster().get();
-        let others: Vec<&Peer> =
+        let mut others: Vec<&Peer> =
             roster.active().map(|m| &m.peer).filter(|peer| peer.session != session.id()).collect();
         lines.retain(|id, _| others.iter().any(|peer| peer.session == *id));
-        // One is enough, and usually the first will do.
-        for peers in [others.get(..1).unwrap_or_default(), others.get(1..).unwrap_or_default()] {
-            let pings = peers.iter().map(|peer| {
-                let connect = || NodeClient::new(connect_to_peer(&self.runtime, peer));
-                let mut node = lines.entry(peer.session).or_insert_with(connect).clone();
-                Box::pin(async move { node.ping(()).await })
-            });
-            let pings: Vec<_> = pings.collect();
-            if !pings.is_empty()
-                && matches!(timeout(self.lease / 8, select_ok(pings)).await, Ok(Ok(_)))
-            {
-                return true;
-            }
+        others.sort_by_key(|peer| Some(peer.session) != roster.master);
+        // Of two nodes that have lost each other, the master stays.
+        let is_master = roster.master == Some(session.id());
+        let Some((first, rest)) =
+            others.split_first().filter(|(_, rest)| !(is_master && rest.is_empty()))
+        else {
+            return Reach::Enough;
+        };
+        if self.answers(&[first], lines).await {
+            return Reach::Enough;
         }
-        // A connection that has gone silent may stay so after the network is back.
-        lines.clear();
-        others.is_empty()
+        match self.answers(rest, lines).await {
+            true if Some(first.session) == roster.master => Reach::NotTheMaster,
+            true => Reach::Enough,
+            false => Reach::Nobody,
+        }
+    }
+
+    async fn answers(&self, peers: &[&Peer], lines: &mut Lines) -> bool {
+        let pings = peers.iter().map(|peer| {
+            let connect = || NodeClient::new(connect_to_peer(&self.runtime, peer));
+            let mut node = lines.entry(peer.session).or_insert_with(connect).clone();
+            Box::pin(async move { node.ping(()).await })
+        });
+        let pings: Vec<_> = pings.collect();
+        let answered = !pings.is_empty()
+            && matches!(timeout(self.lease / 6, select_ok(pings)).await, Ok(Ok(_)));
+        if !answered {
+            // A connection that has gone silent may stay so after the network is back.
+            lines.retain(|id, _| peers.iter().all(|peer| peer.session != *id));
+        }
+        answered
     }
 }

@@ -16,13 +16,16 @@ use ostraca_proto::Routes;
 use ostraca_proto::rows::{Call, LocalServer, Outcome, Owner, Work};
 use ostraca_runtime::{Patience, Runtime, SharedFetch, uninterrupted};
 use parking_lot::{Mutex, RwLock};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 pub use read::Reader;
 use remote::Remote;
 
 /// A call that takes this long has its server looked up again, in case that has frozen.
 const SILENCE: Duration = Duration::from_millis(400);
+
+/// Nothing says when a table is deleted, so the cache is emptied when it has grown to this.
+const CACHED_TABLES: usize = 4096;
 
 #[tonic::async_trait]
 pub trait Locator: Send + Sync {
@@ -52,6 +55,8 @@ pub struct Routed {
     routes: Arc<Routes>,
     patience: Patience,
     has_retried: bool,
+    /// Whether `routes` were fetched during this request, and so can ground a refusal.
+    is_fresh: bool,
 }
 
 enum Server {
@@ -88,11 +93,22 @@ impl Router {
                     routes,
                     fetch: SharedFetch::default(),
                 });
-                self.tables.write().entry(table.to_owned()).or_insert(cached).clone()
+                let mut tables = self.tables.write();
+                if tables.len() >= CACHED_TABLES {
+                    tables.clear();
+                }
+                tables.entry(table.to_owned()).or_insert(cached).clone()
             }
         };
         let routes = cached.routes.read().clone();
-        Ok(Routed { router: self.clone(), cached, routes, patience, has_retried: false })
+        Ok(Routed {
+            router: self.clone(),
+            cached,
+            routes,
+            patience,
+            has_retried: false,
+            is_fresh: false,
+        })
     }
 
     async fn refresh(self: Arc<Self>, cached: Arc<Cached>) -> Result<Arc<Routes>> {
@@ -134,7 +150,7 @@ impl Routed {
             return Err(error);
         }
         match self.fresh_routes().await {
-            Ok(routes) => self.routes = routes,
+            Ok(routes) => (self.routes, self.is_fresh) = (routes, true),
             Err(error) if error.is_transient() => {}
             Err(error) => return Err(error),
         }
@@ -149,14 +165,23 @@ impl Routed {
         match self.routes.peer(id) {
             Ok(peer) => Ok(self.router.server(peer)),
             // Damage may have been repaired since these routes were fetched.
-            Err(error) if !self.has_retried => Err(Error::unavailable(error.to_string())),
+            Err(error) if !self.is_fresh => Err(Error::unavailable(error.to_string())),
             Err(error) => Err(error),
         }
     }
 
     async fn send(&self, to: Incarnation, work: Work) -> Result<Outcome> {
         let remote = match self.server(to)? {
-            Server::Local(owner) => return owner.call(self.call(work)).await,
+            Server::Local(owner) if matches!(work, Work::Read(_)) => {
+                return owner.call(self.call(work)).await;
+            }
+            // A client whose deadline passes may resend what must not be repeated.
+            Server::Local(owner) => {
+                let answer = timeout(self.patience.left(), owner.call(self.call(work))).await;
+                return answer.unwrap_or_else(|_| {
+                    Err(Error::unknown("the write has not been stored in time"))
+                });
+            }
             Server::Remote(remote) => remote,
         };
         let pipe = self.unless_lost(to, remote.pipe_for(&work)).await;
@@ -173,18 +198,19 @@ impl Routed {
         let lost = async {
             let Ok(peer) = self.routes.peer(server) else { return std::future::pending().await };
             let is_gone = |routes: Arc<Routes>| !routes.servers.contains_key(&server);
-            loop {
-                sleep(SILENCE).await;
-                if self.patience.left().is_zero()
-                    || Box::pin(self.fresh_routes()).await.is_ok_and(is_gone)
-                {
-                    self.router.remotes.lock().remove(&peer.session);
-                    return Error::unknown(format!(
-                        "the server at {} did not answer",
-                        peer.address
-                    ));
+            let replaced = async {
+                while !Box::pin(self.fresh_routes()).await.is_ok_and(is_gone) {
+                    sleep(SILENCE).await;
                 }
+            };
+            let left = self.patience.left();
+            sleep(SILENCE.min(left)).await;
+            if left > SILENCE {
+                timeout(self.patience.left(), replaced).await.ok();
+                // The connection itself may be what has gone silent.
+                self.router.remotes.lock().remove(&peer.session);
             }
+            Error::unknown(format!("the server at {} did not answer", peer.address))
         };
         tokio::select! {
             biased;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::{BoxStream, StreamExt};
 use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet};
-use ostraca_proto::data::{Dialect, ReadRowsRequest, parse_filter, parse_row_set};
+use ostraca_proto::data::{Dialect, ReadRowsRequest, check_nesting, parse_filter, parse_row_set};
 use ostraca_proto::rows::{Outcome, Page, Read, Sample, Work};
 use ostraca_runtime::Task;
 
@@ -47,6 +47,7 @@ impl Routed {
         let limit = u64::try_from(request.rows_limit)
             .map_err(|_| Error::invalid("rows_limit is negative"))?;
         let mut rows = parse_row_set(request.rows)?;
+        check_nesting("filter", request.filter.as_ref())?;
         if rows.is_empty() {
             parse_filter("filter", request.filter.clone())?;
         }
@@ -142,6 +143,7 @@ impl Reader {
                 self.unassigned.as_mut().and_then(|rows| routed.take_stretch(rows, read.reversed))
         {
             let mut leg = Leg::new(routed.clone(), rows, read.clone());
+            leg.routed.patience.restart();
             self.ahead.push_back(Task::spawn(async move {
                 let first_page = leg.next().await;
                 (leg, first_page)

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use ostraca_model::{Error, ErrorKind, Incarnation, Result, limits};
 use ostraca_proto::data::{
     CheckAndMutateRowRequest, MutateRowsEntry, ReadModifyWriteRowRequest,
-    ReadModifyWriteRowResponse, check_entries, parse_row_mutation,
+    ReadModifyWriteRowResponse, check_entries, check_nesting, parse_row_mutation,
 };
 use ostraca_proto::rows::{Mutate, Outcome, Work};
 
@@ -76,7 +76,7 @@ impl Routed {
             let Some(error) = last_error else { break };
             match Box::pin(self.recover_from(error)).await {
                 Ok(()) => {}
-                Err(error) if !error.is_transient() && pending.len() == batch.entries.len() => {
+                Err(error) if !error.is_transient() && pending.len() == batch.entries.len() && maybe_applied.is_empty() => {
                     return Err(error);
                 }
                 Err(error) => {
@@ -108,7 +108,7 @@ impl Routed {
         let schema = &self.routes.table.schema;
         match check_entries(batch.copies(positions), schema, self.router.runtime.now_micros()) {
             Ok(_) => {}
-            Err(fault) if self.has_retried => return batch.rejected(positions, fault),
+            Err(fault) if self.is_fresh => return batch.rejected(positions, fault),
             Err((_, error)) => return fail_all(positions, &Error::unavailable(error.to_string())),
         }
         let mut parts = BTreeMap::<_, Vec<_>>::new();
@@ -144,6 +144,7 @@ impl Routed {
 
     /// Returns whether the predicate matched.
     pub async fn check_and_mutate(self, request: CheckAndMutateRowRequest) -> Result<bool> {
+        check_nesting("predicate_filter", request.predicate_filter.as_ref())?;
         match self.at_most_once(&request.row_key.clone(), Work::Check(request)).await? {
             Outcome::Matched(matched) => Ok(matched),
             _ => Err(wrong_answer()),

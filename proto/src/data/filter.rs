@@ -18,6 +18,27 @@ pub fn parse_filter(field: &str, filter: Option<RowFilter>) -> Result<Filter> {
     checked.map_err(|error| error.within(field))
 }
 
+/// For a filter that is to be sent on. One that is too deep to decode would end a shared pipe.
+pub fn check_nesting(field: &str, filter: Option<&RowFilter>) -> Result<()> {
+    fn fits(filter: &RowFilter, levels: usize) -> bool {
+        let fit = |child| levels > 0 && fits(child, levels - 1);
+        match &filter.kind {
+            Some(FilterKind::Chain(list) | FilterKind::Interleave(list)) => {
+                list.filters.iter().all(fit)
+            }
+            Some(FilterKind::Condition(c)) => {
+                [&c.predicate_filter, &c.true_filter, &c.false_filter]
+                    .into_iter()
+                    .flatten()
+                    .all(fit)
+            }
+            _ => true,
+        }
+    }
+    let fits = filter.is_none_or(|filter| fits(filter, limits::FILTER_DEPTH));
+    require(fits, "filter is nested more than 20 deep").map_err(|error| error.within(field))
+}
+
 fn parse(filter: RowFilter) -> Result<Filter> {
     if let Some(tag) = filter.unknown_field {
         return Err(Error::invalid(format!("field {tag} of RowFilter is not a known filter")));
@@ -137,7 +158,8 @@ mod tests {
     fn a_filter_from_a_newer_protocol_is_refused_rather_than_ignored() {
         // A chain that holds one filter, whose only field is number 99.
         let filter = RowFilter::decode(&b"\x0a\x05\x0a\x03\x98\x06\x01"[..]).unwrap();
-        let error = parse_filter("filter", Some(filter)).unwrap_err();
+        let forwarded = RowFilter::decode(&filter.encode_to_vec()[..]).unwrap();
+        let error = parse_filter("filter", Some(forwarded)).unwrap_err();
         assert!(error.to_string().contains("field 99"), "{error}");
     }
 }

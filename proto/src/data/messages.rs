@@ -1,7 +1,7 @@
 //! The messages that have fields newer than the published crate's, or that hold one that has.
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::encoding::{DecodeContext, WireType, skip_field, uint32};
 use prost::{DecodeError, Message, Oneof};
 
 use super::{ColumnRange, Idempotency, RowRange, RowSet, TimestampRange, ValueRange, mutation};
@@ -135,6 +135,8 @@ impl From<FilterKind> for RowFilter {
 impl Message for RowFilter {
     fn encode_raw(&self, out: &mut impl BufMut) {
         self.kind.iter().for_each(|kind| kind.encode(out));
+        // So that a server to which it is forwarded refuses it too.
+        self.unknown_field.iter().for_each(|&tag| uint32::encode(tag, &0, out));
     }
 
     fn merge_field(
@@ -153,6 +155,7 @@ impl Message for RowFilter {
 
     fn encoded_len(&self) -> usize {
         self.kind.as_ref().map_or(0, FilterKind::encoded_len)
+            + self.unknown_field.map_or(0, |tag| uint32::encoded_len(tag, &0))
     }
 
     fn clear(&mut self) {

@@ -16,7 +16,7 @@ pub use google_data::google::bigtable::v2::{
 
 pub use crate::codec::Encoded;
 pub use chunks::{ChunkDecoder, ChunkEncoder, Dialect, last_scanned_message, stats_message};
-pub use filter::parse_filter;
+pub use filter::{check_nesting, parse_filter};
 pub use messages::*;
 pub use mutations::{check_entries, encode_row, parse_mutations, parse_row_mutation, parse_rules};
 pub use rows::{parse_row_range, parse_row_set, target_table};

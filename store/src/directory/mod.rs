@@ -140,9 +140,7 @@ impl Backend for Directory {
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault> {
-        for name in names {
-            self.open_files.remove(name);
-        }
+        names.iter().for_each(|name| self.close(name));
         let paths: Vec<_> = names.iter().map(|name| self.root.join(name)).collect();
         let remove = move || {
             for path in &paths {
@@ -154,6 +152,10 @@ impl Backend for Directory {
             folders.into_iter().try_for_each(|folder| unless_absent(sync_folder(folder)).map(drop))
         };
         Ok(self.runtime.blocking(remove).await?)
+    }
+
+    fn close(&self, name: &str) {
+        self.open_files.remove(name);
     }
 
     async fn mark_presence(&self, name: &str) -> Result<Option<Presence>, Fault> {

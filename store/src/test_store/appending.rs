@@ -45,12 +45,12 @@ impl Backend for Appending {
             return Ok(None);
         }
         let presence = Arc::new(());
-        self.store.0.lock().presences.insert(name.to_owned(), Arc::downgrade(&presence));
+        self.store.state.lock().presences.insert(name.to_owned(), Arc::downgrade(&presence));
         Ok(Some(Box::new(presence)))
     }
 
     async fn is_deserted(&self, name: &str) -> Result<bool, Fault> {
-        Ok(self.store.0.lock().presences.get(name).is_none_or(|mark| mark.strong_count() == 0))
+        Ok(self.store.state.lock().presences.get(name).is_none_or(|mark| mark.strong_count() == 0))
     }
 
     fn can_append(&self) -> bool {
@@ -66,7 +66,7 @@ impl Backend for Appending {
     ) -> Result<Outcome, Fault> {
         self.store.record(RequestKind::Put, &name.into(), content.len());
         let (grown, fault, sync_delay) = {
-            let state = &mut *self.store.0.lock();
+            let state = &mut *self.store.state.lock();
             let fault = state.faults.as_mut().and_then(|plan| plan(name));
             let Some(object) = state.visible.get_mut(name) else { return Ok(Outcome::Lost) };
             if fault == Some(PutFault::Refuse) {
@@ -76,7 +76,7 @@ impl Backend for Appending {
             (object.clone(), fault, state.sync_delay)
         };
         wait(sync_delay).await;
-        let mut state = self.store.0.lock();
+        let mut state = self.store.state.lock();
         state.synced.insert(name.to_owned(), grown);
         match fault {
             Some(PutFault::LoseReply) => Err("reply lost by the fault plan".into()),

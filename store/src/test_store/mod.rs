@@ -21,7 +21,10 @@ use ostraca_model::codec::checksum;
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
-pub struct TestStore(Arc<Mutex<State>>);
+pub struct TestStore {
+    state: Arc<Mutex<State>>,
+    is_faultless: bool,
+}
 
 type FaultPlan = Box<dyn FnMut(&str) -> Option<PutFault> + Send>;
 
@@ -68,7 +71,7 @@ pub enum RequestKind {
 impl TestStore {
     pub fn handle(&self) -> crate::Store {
         let objects: Arc<dyn ObjectStore> = Arc::new(self.clone());
-        match self.0.lock().appends {
+        match self.state.lock().appends {
             true => {
                 crate::Store::new("test://", appending::Appending { objects, store: self.clone() })
             }
@@ -76,29 +79,34 @@ impl TestStore {
         }
     }
 
+    /// A handle on a bucket that the fault plan leaves alone.
+    pub fn without_faults(&self) -> crate::Store {
+        Self { is_faultless: true, ..self.clone() }.handle()
+    }
+
     /// Makes later handles act like a directory rather than a bucket.
     pub fn set_appends(&self, appends: bool) {
-        self.0.lock().appends = appends;
+        self.state.lock().appends = appends;
     }
 
     /// A put is visible at once, but is synced and answered only after `delay`.
     pub fn set_sync_delay(&self, delay: Duration) {
-        self.0.lock().sync_delay = delay;
+        self.state.lock().sync_delay = delay;
     }
 
     /// For the objects whose names start with `prefix`.
     pub fn set_get_delay(&self, prefix: &str, delay: Duration) {
-        self.0.lock().get_delay = (prefix.to_owned(), delay);
+        self.state.lock().get_delay = (prefix.to_owned(), delay);
     }
 
     /// `plan` is asked about each put, by object name.
     pub fn set_faults(&self, plan: impl FnMut(&str) -> Option<PutFault> + Send + 'static) {
-        self.0.lock().faults = Some(Box::new(plan));
+        self.state.lock().faults = Some(Box::new(plan));
     }
 
     /// Loses power. Returns how many unsynced objects that cost.
     pub fn crash(&self) -> usize {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         let unsynced =
             |(name, content): &(&String, &Bytes)| state.synced.get(*name) != Some(content);
         let lost = state.visible.iter().filter(unsynced).count();
@@ -117,12 +125,12 @@ impl TestStore {
 
     /// The listing that the product is not allowed.
     pub fn objects(&self) -> BTreeMap<String, Bytes> {
-        self.0.lock().visible.clone()
+        self.state.lock().visible.clone()
     }
 
     /// Replaces or removes an object behind the product's back.
     pub fn tamper(&self, name: &str, content: Option<Bytes>) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         for objects in [&mut state.visible, &mut state.synced] {
             match &content {
                 Some(content) => objects.insert(name.to_owned(), content.clone()),
@@ -133,11 +141,11 @@ impl TestStore {
 
     /// The requests since the last call.
     pub fn take_requests(&self) -> Vec<Request> {
-        std::mem::take(&mut self.0.lock().requests)
+        std::mem::take(&mut self.state.lock().requests)
     }
 
     fn record(&self, kind: RequestKind, name: &Path, bytes: usize) {
-        self.0.lock().requests.push(Request { kind, name: name.to_string(), bytes });
+        self.state.lock().requests.push(Request { kind, name: name.to_string(), bytes });
     }
 }
 
@@ -161,14 +169,20 @@ impl ObjectStore for TestStore {
     async fn put_opts(&self, at: &Path, payload: PutPayload, put: PutOptions) -> Result<PutResult> {
         let (name, content) = (at.to_string(), Bytes::from(payload));
         self.record(RequestKind::Put, at, content.len());
-        let fault = self.0.lock().faults.as_mut().and_then(|plan| plan(&name));
+        let fault = self
+            .state
+            .lock()
+            .faults
+            .as_mut()
+            .filter(|_| !self.is_faultless)
+            .and_then(|plan| plan(&name));
         match fault {
             Some(PutFault::Refuse) => return Err(failure("refused by the fault plan")),
             Some(PutFault::Stall(delay)) => wait(delay).await,
             _ => {}
         }
         let (accepted, sync_delay) = {
-            let mut state = self.0.lock();
+            let mut state = self.state.lock();
             let accepted = match (&put.mode, state.visible.get(&name)) {
                 _ if fault == Some(PutFault::IgnoreCondition) => true,
                 (PutMode::Create, current) => current.is_none(),
@@ -181,7 +195,7 @@ impl ObjectStore for TestStore {
             (accepted, state.sync_delay)
         };
         wait(sync_delay).await;
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         state.synced.extend(state.visible.get(&name).map(|held| (name.clone(), held.clone())));
         match fault {
             Some(PutFault::LoseReply) => Err(failure("reply lost by the fault plan")),
@@ -195,11 +209,11 @@ impl ObjectStore for TestStore {
     }
 
     async fn get_opts(&self, at: &Path, get: GetOptions) -> Result<GetResult> {
-        let (prefix, delay) = self.0.lock().get_delay.clone();
+        let (prefix, delay) = self.state.lock().get_delay.clone();
         if at.as_ref().starts_with(&prefix) {
             wait(delay).await;
         }
-        let Some(content) = self.0.lock().visible.get(at.as_ref()).cloned() else {
+        let Some(content) = self.state.lock().visible.get(at.as_ref()).cloned() else {
             self.record(RequestKind::Get, at, 0);
             return Err(Error::NotFound { path: at.to_string(), source: "no such object".into() });
         };

@@ -1,0 +1,17 @@
+"""The servers that the system tests share."""
+
+import pytest
+
+from rig import etcd_server, minio_behind_proxy
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with minio_behind_proxy(tmp_path_factory.mktemp("minio")) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    with etcd_server(tmp_path_factory.mktemp("etcd")) as address:
+        yield address
