@@ -1,5 +1,6 @@
 //! The `ostraca` command.
 
+mod check;
 mod commands;
 mod family_spec;
 mod output;
@@ -25,6 +26,8 @@ struct Arguments {
 enum Command {
     /// Run a server
     Serve(serve::Flags),
+    /// Read every object of a store, and report what is damaged, missing or leaked
+    Fsck(check::Flags),
     #[command(flatten)]
     Client(commands::Command),
 }
@@ -32,6 +35,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(flags) => serve::run(flags),
+        Command::Fsck(flags) => check::run(flags),
         Command::Client(command) => commands::run(command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
-const DEFAULT_STORE: &str = "./ostraca-data";
+pub const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 

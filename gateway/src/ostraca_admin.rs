@@ -65,6 +65,10 @@ unary_service!(Admin {
         self.ask_master(Harmless, request, async |mut master, request| master.get_status(request).await).await
     }
 
+    async fn discard_file(&self, request: DiscardFileRequest) -> Done {
+        self.run(&request.table, TableCommand::Discard(request.file.parse()?)).await.map(|()| Done {})
+    }
+
     async fn split(&self, request: KeyRequest) -> Done {
         self.change_layout(&request.table, LayoutChange::SplitAt(request.key.into())).await.map(|()| Done {})
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use ostraca_model::{Incarnation, Result, RowRange, SeqNo, Slot, TableId};
+use ostraca_model::{FileId, Incarnation, Result, RowRange, SeqNo, Slot, TableId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Manifest, Objects, RangeDrop, Run, TabletMeta, Tenure};
@@ -44,6 +44,8 @@ pub enum TabletEdit {
     },
     /// Everything in the former owner's log is flushed, and new writes go to the owner's.
     AdoptLog,
+    /// Gives up a damaged file, and so whatever only it held.
+    Discard(FileId),
     /// `inputs` are neighbouring runs, newest first.
     Compact {
         inputs: Vec<Run>,
@@ -134,7 +136,7 @@ impl TabletEdit {
     pub fn new_run(&self) -> Option<&Run> {
         match self {
             Self::Flush { run, .. } | Self::Compact { output: run, .. } => Some(run),
-            Self::AdoptLog => None,
+            Self::AdoptLog | Self::Discard(_) => None,
         }
     }
 
@@ -146,6 +148,9 @@ impl TabletEdit {
                 tablet.flushed = flushed;
             }
             Self::AdoptLog => tablet.log = tablet.owner,
+            Self::Discard(id) => {
+                tablet.runs.iter_mut().for_each(|run| run.retain_files(|file| file.id != id))
+            }
             // Under an older schema it may have dropped cells that the rules now keep.
             Self::Compact { inputs, output, schema_version }
                 if schema_version == current_schema =>

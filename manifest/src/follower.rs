@@ -72,26 +72,34 @@ async fn read_root(store: &Store) -> Result<Version> {
     store.read(ROOT_NAME).await?.ok_or_else(|| Error::missing(ROOT_NAME))
 }
 
+/// Whether the store has been used. One that holds something else is refused.
+async fn is_marked(store: &Store) -> Result<bool> {
+    let Some(marker) = store.read(MARKER_NAME).await? else { return Ok(false) };
+    if !marker.content.starts_with(&MARKER.magic) {
+        let location = store.location();
+        return Err(Error::precondition(format!(
+            "{location} holds something else: its object {MARKER_NAME} does not mark a store"
+        )));
+    }
+    MARKER.decode::<()>(MARKER_NAME, &marker.content).map(|()| true)
+}
+
+pub async fn check_marked(store: &Store) -> Result<()> {
+    let is_store = is_marked(store).await? || store.read(ROOT_NAME).await?.is_some();
+    is_store
+        .then_some(())
+        .ok_or_else(|| Error::not_found(format!("there is no store at {}", store.location())))
+}
+
 /// Returns the root's header. An empty store first gets a root that names `lock_service`.
 pub async fn open(store: &Store, lock_service: &str, runtime: &Runtime) -> Result<Header> {
-    match store.read(MARKER_NAME).await? {
-        Some(marker) if marker.content.starts_with(&MARKER.magic) => {
-            MARKER.decode::<()>(MARKER_NAME, &marker.content)?;
-        }
-        Some(_) => {
-            let location = store.location();
-            return Err(Error::precondition(format!(
-                "{location} holds something else: its object {MARKER_NAME} does not mark a store"
-            )));
-        }
-        None => {
-            let (cluster, lock_service) = (runtime.random(), lock_service.to_owned());
-            let header = Header { cluster, lock_service, ..Header::default() };
-            // Of nodes that start together, any may win.
-            store.swap(ROOT_NAME, None, Root { header, ..Root::default() }.encode()).await?;
-            Root::decode(&read_root(store).await?.content)?;
-            store.create_unique(MARKER_NAME, MARKER.encode(&())).await?;
-        }
+    if !is_marked(store).await? {
+        let (cluster, lock_service) = (runtime.random(), lock_service.to_owned());
+        let header = Header { cluster, lock_service, ..Header::default() };
+        // Of nodes that start together, any may win.
+        store.swap(ROOT_NAME, None, Root { header, ..Root::default() }.encode()).await?;
+        Root::decode(&read_root(store).await?.content)?;
+        store.create_unique(MARKER_NAME, MARKER.encode(&())).await?;
     }
     Ok(Root::decode(&read_root(store).await?.content)?.header)
 }

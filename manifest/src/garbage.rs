@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use ostraca_model::{FileId, Incarnation, Slot};
+use ostraca_model::{FileId, Incarnation, Slot, slot_name};
 use serde::{Deserialize, Serialize};
 
 use crate::{Manifest, PageId};
@@ -19,6 +19,18 @@ pub enum Objects {
     File(FileId),
     Page(PageId),
     Log { log: Incarnation, slots: Range<Slot> },
+}
+
+impl Objects {
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::File(file) => vec![file.to_string()],
+            Self::Page(page) => vec![page.to_string()],
+            Self::Log { log, slots } => {
+                (slots.start.0..slots.end.0).map(|slot| slot_name(*log, Slot(slot))).collect()
+            }
+        }
+    }
 }
 
 impl Manifest {

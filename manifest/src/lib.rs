@@ -13,7 +13,7 @@ mod tablet;
 mod tree;
 
 pub use edit::{Committed, ServerEdit, TabletEdit};
-pub use follower::{Follower, open, switch_lock_service};
+pub use follower::{Follower, check_marked, open, switch_lock_service};
 pub use garbage::{Garbage, Objects};
 pub use pages::PageId;
 pub use publisher::{Publisher, Takeover};

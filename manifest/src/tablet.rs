@@ -84,7 +84,7 @@ impl Run {
         self.share.as_ref().map(|share| share.range.clone()).unwrap_or_default()
     }
 
-    fn retain_files(&mut self, keep: impl Fn(&FileInfo) -> bool) {
+    pub(crate) fn retain_files(&mut self, keep: impl Fn(&FileInfo) -> bool) {
         self.lanes.iter_mut().for_each(|lane| lane.files.retain(&keep));
         self.lanes.retain(|lane| !lane.files.is_empty());
     }

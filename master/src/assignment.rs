@@ -123,6 +123,14 @@ impl Master {
     pub(crate) async fn run_on_table(&self, name: &TableName, command: TableCommand) -> Result<()> {
         let mut left = vec![match &command {
             TableCommand::DropRows { range, .. } => range.clone(),
+            TableCommand::Discard(id) => {
+                let manifest = self.manifest.current();
+                let mut files =
+                    live_table(&manifest, name)?.tablets.iter().flat_map(|tablet| tablet.files());
+                let missing =
+                    || ostraca_model::Error::not_found(format!("table {name} has no file {id}"));
+                files.find(|file| file.id == *id).ok_or_else(missing)?.rows()
+            }
             _ => RowRange::default(),
         }];
         let patience = Patience::new(Patience::FOREVER);

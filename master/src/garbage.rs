@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use ostraca_manifest::{Manifest, Objects};
-use ostraca_model::{Result, Slot};
+use ostraca_model::Result;
 use ostraca_proto::control::{Collected, TabletServerClient};
 
 use crate::Master;
@@ -62,7 +62,9 @@ impl Master {
         for (store, are_logs) in [(&self.settings.store, false), (self.logs(), true)] {
             let held =
                 doomed.iter().filter(|objects| matches!(objects, Objects::Log { .. }) == are_logs);
-            for names in held.flat_map(names).collect::<Vec<_>>().chunks(DELETES_PER_REQUEST) {
+            for names in
+                held.flat_map(Objects::names).collect::<Vec<_>>().chunks(DELETES_PER_REQUEST)
+            {
                 store.delete(names).await?;
                 deleted_objects += names.len() as u64;
             }
@@ -88,15 +90,5 @@ impl Master {
             .flatten()
             .map(Objects::File)
             .collect())
-    }
-}
-
-fn names(objects: &Objects) -> Vec<String> {
-    match objects {
-        Objects::File(file) => vec![file.to_string()],
-        Objects::Page(page) => vec![page.to_string()],
-        Objects::Log { log, slots } => (slots.start.0..slots.end.0)
-            .map(|slot| ostraca_wal::slot_name(*log, Slot(slot)))
-            .collect(),
     }
 }

@@ -71,11 +71,30 @@ impl SeqNo {
     }
 }
 
+pub fn slot_name(log: Incarnation, slot: Slot) -> String {
+    format!("log/{log}/{slot}")
+}
+
 /// An SSTable. Displays as its object name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub writer: Incarnation,
     pub number: u64,
+}
+
+impl std::str::FromStr for FileId {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        let parse = || {
+            let (writer, number) =
+                name.strip_prefix("data/")?.strip_suffix(".sst")?.split_once('-')?;
+            Some(Self { writer: Incarnation(writer.parse().ok()?), number: number.parse().ok()? })
+        };
+        parse().ok_or_else(|| {
+            crate::Error::invalid(format!("\"{name:.80}\" is not of the form data/N-N.sst"))
+        })
+    }
 }
 
 impl fmt::Display for FileId {

@@ -23,7 +23,9 @@ pub use cell::{Cell, OwnedCell, Row, RowSink, ScanStats};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{FamilyStats, FileInfo};
 pub use group::{Compression, Group, GroupSettings};
-pub use ids::{Commit, Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId};
+pub use ids::{
+    Commit, Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId, slot_name,
+};
 pub use key::{Entry, Key, KeyBuf, Kind};
 pub use member::{Member, Peer, Roles, SessionId};
 pub use mutation::{

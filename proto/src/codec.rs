@@ -31,7 +31,42 @@ impl<T: prost::Message + Default> Encoding<T> for AsProtobuf {
     }
 
     fn decode(bytes: Bytes) -> Result<T, String> {
-        T::decode(bytes).map_err(|error| error.to_string())
+        let mut metered = Metered { bytes, steps_left: DECODING_STEPS };
+        let decoded = T::decode(&mut metered).map_err(|error| error.to_string());
+        if metered.steps_left == 0 {
+            Err("the message has too many fields".to_owned())
+        } else {
+            decoded
+        }
+    }
+}
+
+/// Two bytes of a message can decode to a hundred, so its size alone does not bound its memory.
+/// A field takes two or three steps, and the most mutations that a request may have take 3 million.
+const DECODING_STEPS: u32 = 6_000_000;
+
+/// Seems to end once it has been read in too many steps.
+struct Metered {
+    bytes: Bytes,
+    steps_left: u32,
+}
+
+impl Buf for Metered {
+    fn remaining(&self) -> usize {
+        self.chunk().len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.bytes.advance(if self.steps_left == 0 { self.bytes.len() } else { count });
+    }
+
+    fn copy_to_bytes(&mut self, count: usize) -> Bytes {
+        self.bytes.copy_to_bytes(count)
     }
 }
 
@@ -116,5 +151,40 @@ impl<As: Encoding<D>, E, D> Decoder for Codec<As, E, D> {
 
     fn buffer_settings(&self) -> BufferSettings {
         buffer_settings()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::data::mutation::{AddToCell, Mutation};
+    use crate::data::{Idempotency, MutateRowsEntry, MutateRowsRequest, Value, value};
+
+    fn decode(bytes: Vec<u8>) -> Result<usize, String> {
+        <AsProtobuf as Encoding<MutateRowsRequest>>::decode(bytes.into())
+            .map(|request| request.entries.len())
+    }
+
+    #[test]
+    fn the_largest_batch_is_decoded_but_a_flood_of_empty_entries_is_not() {
+        let value = |kind| Some(Value { r#type: None, kind: Some(kind) });
+        let add = Mutation::AddToCell(AddToCell {
+            family_name: "f".into(),
+            column_qualifier: value(value::Kind::RawValue("q".into())),
+            timestamp: value(value::Kind::RawTimestampMicros(1000)),
+            input: value(value::Kind::IntValue(1)),
+        });
+        let idempotency = Some(Idempotency {
+            token: "12345678".into(),
+            start_time: Some(prost_types::Timestamp { seconds: 1, nanos: 1 }),
+        });
+        let entry =
+            MutateRowsEntry { row_key: "r".into(), mutations: vec![add.into()], idempotency };
+        let count = ostraca_model::limits::MUTATIONS_PER_REQUEST;
+        let largest = MutateRowsRequest { entries: vec![entry; count], ..Default::default() };
+        assert_eq!(decode(largest.encode_to_vec()), Ok(count));
+        assert!(decode(b"\x12\x00".repeat(3_100_000)).unwrap_err().contains("too many fields"));
     }
 }

@@ -90,6 +90,7 @@ pub enum TableCommand {
     Compact {
         major: bool,
     },
+    Discard(FileId),
     /// A tablet obeys each `nonce` once, or a late copy would drop rows written after the call.
     DropRows {
         range: RowRange,

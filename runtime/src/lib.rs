@@ -25,7 +25,7 @@ pub use lease::{Lease, Moment};
 pub use retry::{Backoff, Patience};
 use task::join;
 pub use task::{Task, uninterrupted, unstalled};
-pub use transport::{Connection, Listener, MemoryNetwork, Tcp, Transport};
+pub use transport::{Connection, Listener, Tcp, Transport};
 
 /// A cheap handle, shared by every component of a node.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Runtime {
     }
 
     /// Everything stays on the calling tokio runtime, and the wall clock follows its timer.
-    pub fn simulated(seed: u64, start_micros: i64, network: MemoryNetwork) -> Self {
+    pub fn simulated(seed: u64, start_micros: i64, network: impl Transport + 'static) -> Self {
         Self(Arc::new(Parts {
             clock: Clock::Simulated { start: Instant::now(), start_micros },
             random: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)),

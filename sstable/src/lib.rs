@@ -11,9 +11,11 @@ mod file;
 mod outline;
 mod read_ahead;
 mod tail;
+mod verify;
 mod writer;
 
 pub use cursor::{Access, Cursor};
 pub use file::{CacheSizes, File, Files};
 pub use outline::Outline;
+pub use verify::verify;
 pub use writer::Writer;

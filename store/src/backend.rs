@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::Error::{
     AlreadyExists, NotFound, PermissionDenied, Precondition, Unauthenticated,
 };
@@ -33,6 +33,10 @@ pub trait Backend: Send + Sync {
     async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+
+    async fn list(&self) -> Result<Vec<(String, u64)>, Fault> {
+        Err("this store cannot list".into())
+    }
 
     fn close(&self, _name: &str) {}
 
@@ -122,6 +126,12 @@ impl Backend for Arc<dyn ObjectStore> {
             Ok(object) if object.size <= range.start => Ok(Some(Bytes::new())),
             _ => Err(fault),
         }
+    }
+
+    async fn list(&self) -> Result<Vec<(String, u64)>, Fault> {
+        let objects = ObjectStore::list(self, None)
+            .map_ok(|object| (object.location.to_string(), object.size));
+        Ok(objects.try_collect().await?)
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault> {

@@ -45,6 +45,11 @@ impl Drop for Place {
 }
 
 impl Store {
+    #[must_use]
+    pub fn without_disk_cache(&self) -> Self {
+        Self { disk_cache: None, ..self.clone() }
+    }
+
     pub fn with_disk_cache(self, folder: &Path, bytes: u64, runtime: &Runtime) -> Result<Self> {
         let open = || {
             fs::create_dir_all(folder)?;

@@ -7,6 +7,7 @@ mod backend;
 mod bucket;
 mod directory;
 mod disk_cache;
+mod listing;
 mod open;
 mod presence;
 mod probe;
@@ -23,9 +24,10 @@ use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_runtime::Backoff;
 
 use backend::{Backend, Fault, explain};
+pub use listing::list_for_checking;
 pub use open::OpenOptions;
 pub use presence::Presence;
-pub use test_store::{PutFault, Request, RequestKind, TestStore};
+pub use test_store::{Fate, PutFault, Request, RequestKind, TestStore};
 
 /// Tries for each request before the caller hears of a failure.
 const ATTEMPTS: usize = 6;

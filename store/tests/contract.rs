@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use ostraca_model::ErrorKind;
+use ostraca_model::codec::Format;
 use ostraca_runtime::Runtime;
 use ostraca_store::{Outcome, PutFault, Store, TestStore};
 
@@ -24,6 +25,11 @@ async fn check_contract(store: Store) {
     let won: Vec<_> = join_all(racers).await.into_iter().filter_map(Result::unwrap).collect();
     assert_eq!(won.len(), 1);
     assert_eq!(store.read_existing("root").await.unwrap(), won[0].content);
+
+    let wrapped = |number: u8| Format { name: "test", magic: *b"TEST", version: 1 }.encode(&number);
+    let first = store.swap("wrapped", None, wrapped(1)).await.unwrap();
+    assert!(store.swap("wrapped", first.as_ref(), wrapped(2)).await.unwrap().is_some());
+    assert!(store.swap("wrapped", first.as_ref(), wrapped(3)).await.unwrap().is_none());
 
     assert_eq!(store.read_range("a/b/slot", 1..4).await.unwrap().unwrap(), "rit");
     for past_the_end in [4..20, 20..30] {

@@ -17,7 +17,7 @@ fn content(object: u64) -> Bytes {
 #[tokio::test]
 async fn reads_are_right_whatever_happens_to_the_cache() {
     let (remote, folder) = (TestStore::default(), tempfile::tempdir().unwrap());
-    let runtime = Runtime::simulated(0, 0, Default::default());
+    let runtime = Runtime::simulated(0, 0, ostraca_runtime::Tcp);
     let store = remote.handle().with_disk_cache(folder.path(), CACHE_BYTES, &runtime).unwrap();
     let (name, file) =
         (|object| Arc::from(format!("data/{object}")), folder.path().join("ostraca.cache"));

@@ -1,8 +1,9 @@
-//! What the master asks of tablets on a user's behalf: flush, compact, and drop rows.
+//! What the master asks of tablets on a user's behalf: flush, compact, drop rows, discard a file.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
+use ostraca_manifest::TabletEdit;
 use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_proto::control::{CommandOrder, Motion, Obeyed, TableCommand};
 
@@ -46,6 +47,20 @@ impl Session {
             TableCommand::Compact { major } => {
                 let compaction = hosted.clone().compact_now(self.clone(), major);
                 self.shared.runtime.spawn_background(compaction).await
+            }
+            TableCommand::Discard(id) => {
+                let Some(file) = hosted.tablet.meta().files().find(|file| file.id == id).cloned()
+                else {
+                    return Ok(());
+                };
+                match ostraca_sstable::verify(&self.store, &file).await {
+                    Err(error) if *error.kind() == ErrorKind::DataLoss => {
+                        hosted.publish(self, TabletEdit::Discard(id)).await
+                    }
+                    verified => {
+                        verified.and(Err(Error::precondition(format!("{id} is not damaged"))))
+                    }
+                }
             }
             TableCommand::DropRows { ref range, nonce } => {
                 let mut obeyed = hosted.obeyed_drops.lock().await;

@@ -28,7 +28,7 @@ const LONGEST_WAIT_FOR_MERGE: Duration = Duration::from_secs(5);
 const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
 const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
 /// Well below what a flush does, so that each flush before a split or move is far shorter than the last.
-const RESHAPING_PACE_BYTES_PER_SECOND: u64 = 32 << 20;
+const RESHAPING_PACE_BYTES_PER_SECOND: u64 = 64 << 20;
 
 pub struct HostedTablet {
     pub tablet: Tablet,

@@ -110,6 +110,7 @@ impl Session {
             let (session, hosted) = (self.clone(), hosted.clone());
             drop(self.shared.runtime.spawn_background(async move {
                 let result = hosted.compact_as_planned(&session).await;
+                let result = result.map_err(|error| session.unless_replaced(error));
                 if result.is_err() && !hosted.compaction_is_queued.swap(true, Relaxed) {
                     rest_after_failure("compaction", result).await;
                     hosted.compaction_is_queued.store(false, Relaxed);

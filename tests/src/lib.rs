@@ -1,6 +1,9 @@
 //! Runs whole nodes on one thread, in simulated time, on a store that cannot list, copy or
 //! rename. Tests reach them as users do, through gRPC.
 
+pub mod network;
+pub mod simulation;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -9,8 +12,10 @@ use ostraca::{Node, NodeSettings};
 use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::{FamilySettings, Result, Row};
 use ostraca_proto::v1::{CollectGarbageRequest, CollectGarbageResponse, TableStatus};
-use ostraca_runtime::{MemoryNetwork, Runtime};
+use ostraca_runtime::Runtime;
 use ostraca_store::{Request, RequestKind, TestStore};
+
+use network::{Host, Network};
 
 pub const HOUR_MICROS: i64 = 3_600_000_000;
 
@@ -43,8 +48,10 @@ impl Sim {
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         self.seed += 1;
         let output = thread.unwrap().block_on(async {
-            let runtime = Runtime::simulated(self.seed, self.now_micros, MemoryNetwork::default());
+            let network = Network::default();
+            let runtime = Runtime::simulated(self.seed, self.now_micros, network.of("client"));
             let machine = Machine {
+                network,
                 runtime: runtime.clone(),
                 store: self.store.clone(),
                 settings: self.settings.clone(),
@@ -60,20 +67,26 @@ impl Sim {
 }
 
 pub struct Machine {
+    pub network: Network,
+    /// The clients'.
     runtime: Runtime,
     store: TestStore,
     pub settings: NodeSettings,
 }
 
 impl Machine {
-    pub async fn start(&self, address: &str) -> Result<Live> {
-        let runtime = self.runtime.clone();
+    pub async fn start(&self, address: Host) -> Result<Live> {
+        let runtime = Runtime::simulated(
+            self.runtime.random(),
+            self.runtime.now_micros(),
+            self.network.of(address),
+        );
         let listener = runtime.transport().listen(address).await.unwrap();
         let node =
             Node::start(listener, self.store.handle(), self.settings.clone(), runtime.clone())
                 .await?;
         let client = |through_gateway| {
-            let (project, instance, runtime) = ("p".into(), "i".into(), Some(runtime.clone()));
+            let (project, instance, runtime) = ("p".into(), "i".into(), Some(self.runtime.clone()));
             Client::with_options(
                 address,
                 Options { project, instance, through_gateway, runtime, ..Options::default() },

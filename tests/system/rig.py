@@ -5,6 +5,7 @@ import http.client
 import http.server
 import os
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -133,6 +134,42 @@ class Proxy(http.server.ThreadingHTTPServer):
         # A killed server drops its connections.
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
+
+
+def pour(source, sink):
+    with contextlib.suppress(OSError):
+        while chunk := source.recv(1 << 16):
+            sink.sendall(chunk)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+class Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        for port in self.server.ports:
+            with (
+                contextlib.suppress(ConnectionRefusedError),
+                socket.create_connection(("127.0.0.1", port)) as node,
+            ):
+                for end in (node, self.request):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                answers = threading.Thread(target=pour, args=(node, self.request))
+                answers.start()
+                pour(self.request, node)
+                answers.join()
+                return
+
+
+@contextlib.contextmanager
+def load_balancer(ports):
+    """Passes each connection to the first port that takes it."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.ports, server.daemon_threads = ports, True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
 
 
 def free_port():

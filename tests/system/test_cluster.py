@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 
-from rig import BUILD, OSTRACA, ROOT, Node, free_port, refusal, serve_command
+from rig import BUILD, OSTRACA, ROOT, Node, free_port, load_balancer, refusal, serve_command
 
 os.environ["NO_GCE_CHECK"] = "true"  # read when google.auth is first imported
 
@@ -111,11 +111,11 @@ def call_until(done, table, worker):
 
 @pytest.mark.parametrize("pair", [usual(pair, [PLAIN, REMOTE]) for pair in PAIRS])
 def test_a_rolling_restart_fails_no_call_of_the_python_client(site, monkeypatch):
-    addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
-    # gRPC moves on to the next address when a node says that it is closing.
-    monkeypatch.setenv("BIGTABLE_EMULATOR_HOST", "ipv4:" + ",".join(addresses))
-    done = threading.Event()
+    ports = [free_port() for _ in range(3)]
+    addresses, done = [f"127.0.0.1:{port}" for port in ports], threading.Event()
     with contextlib.ExitStack() as stack:
+        balancer = stack.enter_context(load_balancer(ports))
+        monkeypatch.setenv("BIGTABLE_EMULATOR_HOST", balancer)
         nodes = [stack.enter_context(site.start("--listen", at)) for at in addresses]
         splits = [f"--split={key}" for key in range(1, 9)]
         nodes[0].run("table", "create", "t", "-f", "f:versions=1", *splits)

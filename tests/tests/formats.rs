@@ -16,7 +16,7 @@ use ostraca_manifest::{
 };
 use ostraca_model::*;
 use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
-use ostraca_runtime::{MemoryNetwork, Runtime};
+use ostraca_runtime::{Runtime, Tcp};
 use ostraca_store::TestStore;
 use ostraca_tablet::record::{self, Change, RecordBuilder};
 use ostraca_tests::{Sim, contents};
@@ -105,7 +105,7 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
 
     let store = TestStore::default();
     ostraca_wal::seal(&store.handle(), Incarnation(1), Slot(1)).await.unwrap();
-    let runtime = Runtime::simulated(0, 1_000_000, MemoryNetwork::default());
+    let runtime = Runtime::simulated(0, 1_000_000, Tcp);
     ostraca_manifest::open(&store.handle(), "leases in the store", &runtime).await.unwrap();
     let locks = ostraca_locks::LockService::InStore(store.handle());
     drop(locks.open("node:1", Roles::ALL, Duration::from_secs(3), &runtime).await.unwrap());

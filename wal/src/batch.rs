@@ -16,13 +16,14 @@ use bytes::Bytes;
 use ostraca_model::codec::{
     Format, Malformed, Reader, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
 };
-use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot};
+use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot, slot_name};
 
 const BATCH: Format = Format { name: "log batch", magic: *b"OLOG", version: 1 };
-pub(crate) const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
+const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
 
-pub fn slot_name(log: Incarnation, slot: Slot) -> String {
-    format!("log/{log}/{slot}")
+/// Whether an object that starts with these bytes is a seal.
+pub fn is_seal(start: &[u8]) -> bool {
+    start.starts_with(&SEAL.magic)
 }
 
 pub(crate) fn encode_seal(log: Incarnation, slot: Slot) -> Bytes {

@@ -8,9 +8,9 @@ mod batch;
 mod log;
 mod recovery;
 
-pub use batch::{Batch, slot_name};
+pub use batch::{Batch, is_seal};
 pub use log::{Log, Position};
-pub use recovery::{leftovers, replay, seal};
+pub use recovery::{find_end, leftovers, replay, seal};
 
 /// The most slots being written at once. Recovery relies on it to tell a lost slot from the end.
 const MOST_IN_FLIGHT: usize = 2;

@@ -20,7 +20,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::select_ok;
 use futures::stream::FuturesOrdered;
-use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot};
+use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot, slot_name};
 use ostraca_runtime::Backoff;
 use ostraca_store::{Outcome, Store};
 use parking_lot::Mutex;
@@ -28,7 +28,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
-use crate::{Batch, MOST_IN_FLIGHT, slot_name};
+use crate::{Batch, MOST_IN_FLIGHT};
 
 const FULL_BATCH_BYTES: u64 = 4 << 20;
 /// Where the store can append, a slot takes batches until it holds this much.

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
-use ostraca_model::{Error, Incarnation, Result, Slot};
+use ostraca_model::{Error, Incarnation, Result, Slot, slot_name};
 use ostraca_store::{Outcome, Store};
 
-use crate::batch::{SEAL, SlotReader, encode_seal};
-use crate::{Batch, MOST_IN_FLIGHT, slot_name};
+use crate::batch::{SlotReader, encode_seal, is_seal};
+use crate::{Batch, MOST_IN_FLIGHT};
 
 const PROBES_IN_FLIGHT: usize = 64;
 /// The search for a log's end first looks at only one slot in this many.
@@ -26,27 +26,36 @@ enum Holds {
 ///
 /// A seal is never deleted: a paused writer would take its slot and acknowledge a lost write.
 pub async fn seal(store: &Store, log: Incarnation, floor: Slot) -> Result<Slot> {
+    let mut from = floor;
+    loop {
+        let (slot, is_sealed) = find_end(store, log, from).await?;
+        if is_sealed
+            || store.create(&slot_name(log, slot), encode_seal(log, slot)).await? == Outcome::Won
+        {
+            return Ok(slot);
+        }
+        from = slot;
+    }
+}
+
+/// The first slot at or above `floor` that holds no batch, and whether it holds a seal.
+pub async fn find_end(store: &Store, log: Incarnation, floor: Slot) -> Result<(Slot, bool)> {
     let (past_end, _) = first_without_batch(store, log, floor, STRIDE).await?;
     // Only the last slots in flight can be out of order, so all before those hold batches.
-    let mut slot = Slot(past_end.0.saturating_sub(STRIDE + MOST_IN_FLIGHT as u64)).max(floor);
-    loop {
-        let holds;
-        (slot, holds) = first_without_batch(store, log, slot, 1).await?;
-        if holds == Holds::Seal {
-            return Ok(slot);
-        }
-        // The writer starts slots this far on only once it has stored the empty one.
-        let beyond = (slot.0..).skip(MOST_IN_FLIGHT).take(PROBES_IN_FLIGHT);
-        let beyond = try_join_all(beyond.map(|slot| probe(store, log, Slot(slot)))).await?;
-        if beyond.iter().any(|holds| *holds != Holds::Nothing)
-            && probe(store, log, slot).await? == Holds::Nothing
-        {
-            return Err(Error::missing(slot_name(log, slot)));
-        }
-        if store.create(&slot_name(log, slot), encode_seal(log, slot)).await? == Outcome::Won {
-            return Ok(slot);
-        }
+    let near_end = Slot(past_end.0.saturating_sub(STRIDE + MOST_IN_FLIGHT as u64)).max(floor);
+    let (slot, holds) = first_without_batch(store, log, near_end, 1).await?;
+    if holds == Holds::Seal {
+        return Ok((slot, true));
     }
+    // The writer starts slots this far on only once it has stored the empty one.
+    let beyond = (slot.0..).skip(MOST_IN_FLIGHT).take(PROBES_IN_FLIGHT);
+    let beyond = try_join_all(beyond.map(|slot| probe(store, log, Slot(slot)))).await?;
+    if beyond.iter().any(|holds| *holds != Holds::Nothing)
+        && probe(store, log, slot).await? == Holds::Nothing
+    {
+        return Err(Error::missing(slot_name(log, slot)));
+    }
+    Ok((slot, false))
 }
 
 /// The slots past a seal that the old writer may have filled, though it never acknowledged them.
@@ -105,7 +114,7 @@ async fn probe(store: &Store, log: Incarnation, slot: Slot) -> Result<Holds> {
     let name = slot_name(log, slot);
     Ok(match store.read_range(&name, 0..4).await.inspect(|_| store.close(&name))? {
         None => Holds::Nothing,
-        Some(magic) if *magic == SEAL.magic => Holds::Seal,
+        Some(magic) if is_seal(&magic) => Holds::Seal,
         Some(_) => Holds::Batch,
     })
 }

@@ -95,7 +95,7 @@ async fn a_stalled_put_is_hedged() {
 #[tokio::test(start_paused = true)]
 async fn a_sealed_log_acknowledges_nothing_more() {
     let folder = tempfile::tempdir().unwrap();
-    let runtime = ostraca_runtime::Runtime::simulated(0, 0, Default::default());
+    let runtime = ostraca_runtime::Runtime::simulated(0, 0, ostraca_runtime::Tcp);
     let directory =
         Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime).unwrap();
     for store in [start().0.handle(), start_appending().0.handle(), directory] {

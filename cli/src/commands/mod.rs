@@ -12,7 +12,7 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use ostraca_client::{Client, Options};
-use ostraca_proto::v1::CollectGarbageRequest;
+use ostraca_proto::v1::{CollectGarbageRequest, DiscardFileRequest};
 use ostraca_runtime::Runtime;
 
 #[derive(Subcommand)]
@@ -34,6 +34,8 @@ pub enum Command {
     Compact(Aimed<Compact>),
     /// Delete now all garbage that nothing can reach
     Gc(Target),
+    /// Give up a damaged file of a table, and the cells in it
+    Discard(Aimed<Discard>),
     /// Set how a table's families are stored
     Group(Aimed<Nested<groups::Command>>),
     /// Pin a table's state, and go back to it
@@ -95,6 +97,13 @@ pub struct Compact {
     major: bool,
 }
 
+#[derive(Args)]
+pub struct Discard {
+    table: String,
+    /// As `fsck` names it, such as data/3-17.sst
+    file: String,
+}
+
 pub fn run(command: Command) -> Result<()> {
     let threads = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     threads.block_on(dispatch(command, Runtime::real(threads.handle().clone())))
@@ -118,6 +127,12 @@ async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
         }
         Command::Compact(Aimed { own, target }) => {
             Ok(client(target).table(&own.table).compact(own.major).await?)
+        }
+        Command::Discard(Aimed { own, target }) => {
+            let client = client(target);
+            let request =
+                DiscardFileRequest { table: client.table(&own.table).name(), file: own.file };
+            Ok(client.admin().discard_file(request).await.map(drop)?)
         }
         Command::Gc(target) => collect_garbage(client(target)).await,
         Command::Group(Aimed { own, target }) => own.command.run(client(target)).await,

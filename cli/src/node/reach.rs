@@ -10,7 +10,7 @@ use ostraca_locks::Session;
 use ostraca_model::{Peer, SessionId};
 use ostraca_proto::control::node_client::NodeClient;
 use ostraca_proto::{PeerChannel, connect_to_peer};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Parts;
 
@@ -35,8 +35,11 @@ impl Parts {
         self.is_ready.wait().await;
         let (mut lines, mut had_anyone, mut had_enough) =
             (Lines::new(), Instant::now(), Instant::now());
+        let mut asked = Instant::now();
         loop {
-            sleep(self.lease / PINGS_PER_LEASE).await;
+            sleep_until(asked + self.lease / PINGS_PER_LEASE).await;
+            asked = Instant::now();
+            let roster = session.roster().get();
             let reach = if session.lease().is_held() {
                 self.reach(session, &mut lines).await
             } else {
@@ -44,20 +47,13 @@ impl Parts {
             };
             had_anyone = if reach > Reach::Nobody { Instant::now() } else { had_anyone };
             had_enough = if reach == Reach::Enough { Instant::now() } else { had_enough };
-            let lease = session
-                .roster()
-                .get()
-                .members
-                .values()
-                .map(|member| member.lease)
-                .max()
-                .unwrap_or(self.lease);
+            let lease =
+                roster.members.values().map(|member| member.lease).max().unwrap_or(self.lease);
             if had_anyone.elapsed() > lease.mul_f64(LEASES_WITH_NOBODY)
                 || had_enough.elapsed() > lease.mul_f64(LEASES_WITHOUT_MASTER)
             {
                 // The roster may be older than the silence.
-                if session.refresh().await.is_ok() && self.reach(session, &mut lines).await <= reach
-                {
+                if session.refresh().await.is_ok_and(|now| now == roster) {
                     return;
                 }
             }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::{BoxStream, StreamExt};
-use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet};
+use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet, limits};
 use ostraca_proto::data::{Dialect, ReadRowsRequest, check_nesting, parse_filter, parse_row_set};
 use ostraca_proto::rows::{Outcome, Page, Read, Sample, Work};
 use ostraca_runtime::Task;
@@ -46,6 +46,9 @@ impl Routed {
     pub fn read(self, request: ReadRowsRequest, dialect: Dialect) -> Result<Reader> {
         let limit = u64::try_from(request.rows_limit)
             .map_err(|_| Error::invalid("rows_limit is negative"))?;
+        let count =
+            request.rows.as_ref().map_or(0, |rows| rows.row_keys.len() + rows.row_ranges.len());
+        limits::check_count("rows", count, limits::KEYS_PER_READ)?;
         let mut rows = parse_row_set(request.rows)?;
         check_nesting("filter", request.filter.as_ref())?;
         if rows.is_empty() {

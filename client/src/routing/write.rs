@@ -76,7 +76,11 @@ impl Routed {
             let Some(error) = last_error else { break };
             match Box::pin(self.recover_from(error)).await {
                 Ok(()) => {}
-                Err(error) if !error.is_transient() && pending.len() == batch.entries.len() && maybe_applied.is_empty() => {
+                Err(error)
+                    if !error.is_transient()
+                        && pending.len() == batch.entries.len()
+                        && maybe_applied.is_empty() =>
+                {
                     return Err(error);
                 }
                 Err(error) => {

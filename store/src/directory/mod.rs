@@ -154,6 +154,10 @@ impl Backend for Directory {
         Ok(self.runtime.blocking(remove).await?)
     }
 
+    async fn list(&self) -> Result<Vec<(String, u64)>, Fault> {
+        Backend::list(&self.objects).await
+    }
+
     fn close(&self, name: &str) {
         self.open_files.remove(name);
     }

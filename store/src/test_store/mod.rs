@@ -2,9 +2,11 @@
 //! or faulty, and forgets what was not synced when it is told of a crash.
 
 mod appending;
+mod distant;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +19,10 @@ use object_store::{
     ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
     RenameOptions, Result,
 };
-use ostraca_model::codec::checksum;
+
 use parking_lot::Mutex;
+
+pub use distant::Fate;
 
 #[derive(Clone, Default)]
 pub struct TestStore {
@@ -128,6 +132,10 @@ impl TestStore {
         self.state.lock().visible.clone()
     }
 
+    pub fn holds(&self, name: &str) -> bool {
+        self.state.lock().visible.contains_key(name)
+    }
+
     /// Replaces or removes an object behind the product's back.
     pub fn tamper(&self, name: &str, content: Option<Bytes>) {
         let state = &mut *self.state.lock();
@@ -151,7 +159,8 @@ impl TestStore {
 
 /// A hash of the content, as on S3, where equal content revives an old tag.
 fn tag_of(content: &Bytes) -> Option<String> {
-    Some(format!("{:08x}-{}", checksum(content), content.len()))
+    // Not a CRC, which is the same for all objects that end with their own.
+    Some(format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(content)))
 }
 
 fn failure(why: impl ToString) -> Error {

@@ -1,0 +1,71 @@
+//! Finding damage in a real store, and the ways back from it.
+
+mod server;
+
+use std::fs;
+use std::path::Path;
+
+use server::{Server, ostraca};
+
+/// Whether it succeeded, and all that it printed.
+fn run(arguments: &str, target: [&str; 2]) -> (bool, String) {
+    let output = ostraca().args(arguments.split(' ')).args(target).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn flip_a_bit(path: &Path) {
+    let mut content = fs::read(path).unwrap();
+    content[5] ^= 1;
+    fs::write(path, content).unwrap();
+}
+
+#[test]
+fn damage_is_named_with_its_rows_and_fails_only_their_reads() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = ["--store", folder.path().to_str().unwrap()];
+    let fsck = || run("fsck", store);
+    assert!(fsck().1.contains("there is no store at"));
+    let server = Server::start(&store);
+    let command = |arguments: &str| run(arguments, ["--endpoint", &server.address]);
+    for step in [
+        "table create t -f f",
+        "put t b f:q=1",
+        "put t d f:q=2",
+        "flush t",
+        "put t x f:q=3",
+        "flush t",
+        "put t y f:q=4",
+        "put t z f:q=5",
+    ] {
+        assert!(command(step).0, "{step}");
+    }
+    fs::write(folder.path().join("data/9-9.sst"), "stray").unwrap();
+    let leak = "leaked, and safe to delete: data/9-9.sst (5 B)";
+    assert_eq!(
+        fsck(),
+        (true, format!("{leak}\nthe store is whole; SSTables read: 2, logs read: 1\n"))
+    );
+
+    flip_a_bit(&folder.path().join("data/1-0.sst"));
+    let (is_whole, report) = fsck();
+    assert!(
+        !is_whole
+            && report.contains("data/1-0.sst is damaged")
+            && report.contains(r#"rows from "b" to "d" of"#),
+        "{report}"
+    );
+    assert!(command("get t b").1.contains("data/1-0.sst is damaged"));
+    assert_eq!(command("get t x --format raw"), (true, "3".to_owned()));
+
+    assert!(command("discard t data/1-1.sst").1.contains("is not damaged"));
+    assert!(command("discard t data/7-7.sst").1.contains("has no file"));
+    assert!(command("discard t data/1-0.sst").0 && fsck().0);
+    assert_eq!(command("scan t --format raw"), (true, "345".to_owned()));
+
+    drop(server);
+    for object in ["log/1/0", "root"] {
+        flip_a_bit(&folder.path().join(object));
+        let (is_whole, report) = fsck();
+        assert!(!is_whole && report.contains(&format!("{object} is damaged")), "{report}");
+    }
+}
