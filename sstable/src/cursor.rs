@@ -37,6 +37,7 @@ pub struct Cursor {
     /// How many blocks have been loaded one after their neighbour.
     streak: usize,
     read_ahead: ReadAhead,
+    continues_long_scan: bool,
 }
 
 struct Place {
@@ -48,7 +49,25 @@ struct Place {
 impl Cursor {
     pub fn new(files: Arc<[Arc<File>]>, access: Access) -> Self {
         let (entries, read_ahead) = Default::default();
-        Self { files, access, entries, place: None, streak: 0, read_ahead }
+        Self {
+            files,
+            access,
+            entries,
+            place: None,
+            streak: 0,
+            read_ahead,
+            continues_long_scan: false,
+        }
+    }
+
+    /// Whether it has read on through many blocks from a slow store.
+    pub fn is_in_long_scan(&self) -> bool {
+        self.streak >= CACHED_STREAK && self.read_ahead.is_at_full_speed()
+    }
+
+    /// Takes over from such a cursor, without gathering speed afresh.
+    pub fn continue_long_scan(&mut self) {
+        self.continues_long_scan = true;
     }
 
     #[inline]
@@ -238,6 +257,9 @@ impl Cursor {
             Some(at) if at.file == number && at.block.abs_diff(block) == 1 => self.streak += 1,
             Some(at) if at.file.abs_diff(number) == 1 && self.streak > 0 => self.streak += 1,
             _ if self.read_ahead.holds(number, block) => {}
+            _ if std::mem::take(&mut self.continues_long_scan) => {
+                (self.streak, self.read_ahead) = (CACHED_STREAK, ReadAhead::at_full_speed());
+            }
             _ => (self.streak, self.read_ahead) = Default::default(),
         }
         let file = &self.files[number];

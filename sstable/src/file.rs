@@ -49,6 +49,8 @@ where
 {
     let options = OptionsBuilder::new()
         .shards(shards)
+        // The rest is for items that have yet to be used, which prefetched ones must outlast.
+        .hot_allocation(0.7)
         .estimated_items_capacity(1 + bytes / usual_item_bytes)
         .weight_capacity(bytes as u64)
         .build()

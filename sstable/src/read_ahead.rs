@@ -63,6 +63,14 @@ impl Default for ReadAhead {
 }
 
 impl ReadAhead {
+    pub fn at_full_speed() -> Self {
+        Self { windows: VecDeque::new(), window_bytes: LARGEST_WINDOW_BYTES, depth: MOST_WINDOWS }
+    }
+
+    /// Whether the reader has had to wait so often that as much as may be is kept in flight.
+    pub fn is_at_full_speed(&self) -> bool {
+        self.depth == MOST_WINDOWS
+    }
     pub fn holds(&self, file: usize, block: usize) -> bool {
         self.windows.iter().any(|window| window.holds(file, block))
     }

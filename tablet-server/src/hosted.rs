@@ -107,10 +107,9 @@ impl HostedTablet {
         self.is_retired.load(Relaxed)
     }
 
-    /// Rewriting a snapshot would copy the data that it shares, and a tablet in motion would
-    /// be gone before the result was ready.
+    /// Rewriting a snapshot would copy the data that it shares, and a recovery should not wait.
     pub fn is_worth_compacting(&self) -> bool {
-        self.is_live.load(Relaxed) && !self.is_retired() && self.motion() == Motion::Still
+        self.is_live.load(Relaxed) && !self.is_retired() && self.motion() != Motion::Recovering
     }
 
     /// Slows writers smoothly while compaction is behind, or the tablet is about to be stopped.

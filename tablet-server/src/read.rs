@@ -1,14 +1,17 @@
 //! Turns a read into pages. One is read only when the caller has taken the last, so memory stays
 //! bounded, and a cancelled read stops at once.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::{FutureExt, join_all};
 use futures::stream::{self, BoxStream, StreamExt};
+use ostraca_manifest::Tenure;
 use ostraca_model::{Result, RowRange, RowSet};
 use ostraca_proto::data::{ChunkEncoder, parse_filter};
 use ostraca_proto::rows::{Failure, Page, Read};
-use ostraca_runtime::unstalled;
+use ostraca_runtime::{Task, unstalled};
 use ostraca_tablet::Scan;
 
 use crate::hosted::HostedTablet;
@@ -19,6 +22,8 @@ pub struct Reading {
     table: Arc<HostedTable>,
     scan: Scan,
     encoder: ChunkEncoder,
+    /// The tablets that are being made ready, and the work of it.
+    prefetching: Option<(BTreeSet<Tenure>, Task<()>)>,
 }
 
 impl Reading {
@@ -30,7 +35,7 @@ impl Reading {
             (parse_filter("filter", read.filter)?, session.shared.runtime.random());
         let scan = Scan::new(rows, filter, &table.table.schema, seed);
         let scan = scan.map_err(|error| session.unless_replaced(error))?;
-        Ok(Self { table, scan: scan.with(read.reversed, read.limit), encoder })
+        Ok(Self { table, scan: scan.with(read.reversed, read.limit), encoder, prefetching: None })
     }
 
     pub fn pages(self, session: Arc<Session>) -> BoxStream<'static, Result<Page>> {
@@ -70,7 +75,7 @@ impl Reading {
     }
 
     async fn fill_page(&mut self, session: &Session) -> Result<()> {
-        let Self { table, scan, encoder } = self;
+        let Self { table, scan, encoder, prefetching } = self;
         let now = table
             .table
             .snapshot()
@@ -85,6 +90,13 @@ impl Reading {
                     Err(_) if has_begun => break,
                     Err(error) => return Err(error),
                 };
+            let is_last_prefetched = |(tablets, _): &mut (BTreeSet<_>, _)| {
+                tablets.remove(&hosted.tablet.tenure());
+                tablets.is_empty()
+            };
+            if prefetching.as_mut().is_none_or(is_last_prefetched) {
+                *prefetching = prefetch_beyond(hosted, table, scan).or(prefetching.take());
+            }
             sample(hosted, scan);
             let seen = scan.stats().rows_seen;
             let has_left = hosted.tablet.read_page(view, scan, now, encoder).await?;
@@ -96,6 +108,30 @@ impl Reading {
         }
         Ok(())
     }
+}
+
+/// A read that has had to wait for the store would otherwise wait again in each tablet.
+fn prefetch_beyond(
+    current: &HostedTablet,
+    table: &HostedTable,
+    scan: &Scan,
+) -> Option<(BTreeSet<Tenure>, Task<()>)> {
+    let (mut coming, here) = (BTreeMap::<_, Vec<_>>::new(), current.tablet.range());
+    for range in scan.ranges().take(scan.ranges_to_prefetch()).filter(|range| !here.covers(range)) {
+        // Of a range that goes on from this tablet, the part in the next.
+        let start = here
+            .end
+            .as_ref()
+            .filter(|end| range.contains(end) && !scan.is_reversed())
+            .unwrap_or(&range.start);
+        if let Some(at) = table.position_of(start).filter(|_| !here.contains(start)) {
+            coming.entry(at).or_default().push(range.intersect(table.tablets[at].tablet.range()));
+        }
+    }
+    let tablets: BTreeSet<_> = coming.keys().map(|&at| table.tablets[at].tablet.tenure()).collect();
+    let fetches =
+        coming.into_iter().map(|(at, ranges)| table.tablets[at].tablet.prefetch(scan, ranges));
+    (!tablets.is_empty()).then(|| (tablets, Task::spawn(join_all(fetches).map(drop))))
 }
 
 fn sample(hosted: &HostedTablet, scan: &Scan) {

@@ -20,7 +20,7 @@ use crate::session::Session;
 
 /// What may be left for the flush that writers have to wait for.
 const LAST_FLUSH_BYTES: usize = 2 << 20;
-const MOST_EARLY_FLUSHES: usize = 6;
+
 /// After this the tablets take writes again until the flush is over, as when no master is alive.
 const FIRST_PAUSE_LIMIT: Duration = Duration::from_secs(1);
 
@@ -104,13 +104,20 @@ impl Session {
     }
 
     async fn flush_ahead(self: &Arc<Self>, tablets: &[Arc<HostedTablet>]) -> Result<()> {
-        for round in 0..MOST_EARLY_FLUSHES {
-            if round > 0 && backlog_bytes(tablets) <= LAST_FLUSH_BYTES {
-                break;
+        let mut flushed = None;
+        loop {
+            let dirty = tablets.iter().filter(|hosted| hosted.tablet.backlog().bytes > 0);
+            join_all(dirty.map(|hosted| hosted.wait_for_fewer_runs())).await;
+            // On a slow store, as much arrives during a small flush as during a larger one.
+            let left = backlog_bytes(tablets);
+            if flushed
+                .replace(left)
+                .is_some_and(|flushed| left <= LAST_FLUSH_BYTES || left > flushed / 2)
+            {
+                return Ok(());
             }
             try_join_all(tablets.iter().map(|hosted| hosted.flush(self))).await?;
         }
-        Ok(())
     }
 
     async fn stop_and_flush(

@@ -5,7 +5,7 @@ use ostraca_model::{Entry, Key, Result, RowRange};
 use ostraca_sstable::Cursor;
 
 pub struct LaneCursor {
-    cursor: Cursor,
+    pub cursor: Cursor,
     /// Needed only after a merge. Until then the tablet's own bounds keep reads inside a share.
     share: Option<RowRange>,
 }

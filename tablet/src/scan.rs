@@ -35,6 +35,9 @@ pub struct Scan {
     last_row: Vec<u8>,
     /// Kept between pages for the sake of their read-ahead.
     cursors: Option<Cursors>,
+    /// Whether the last cursors were reading far ahead, so that the next should too.
+    is_long: bool,
+    has_waited: bool,
 }
 
 struct Cursors {
@@ -56,6 +59,8 @@ impl Scan {
             stats: ScanStats::default(),
             last_row: Vec::new(),
             cursors: None,
+            is_long: false,
+            has_waited: false,
         })
     }
 
@@ -76,6 +81,12 @@ impl Scan {
     /// What is to be read next, or `None` when the scan is over.
     pub fn next_range(&self) -> Option<&RowRange> {
         self.ranges().next().filter(|_| self.stats.rows_returned < self.limit)
+    }
+
+    /// How many of the coming ranges are worth fetching ahead: none until one has had to wait.
+    pub fn ranges_to_prefetch(&self) -> usize {
+        let wanted = (self.limit - self.stats.rows_returned).min(PREFETCH_RANGES as u64);
+        if self.has_waited { wanted as usize } else { 0 }
     }
 
     pub fn stats(&self) -> ScanStats {
@@ -101,6 +112,13 @@ impl Tablet {
         self.read_view(&view, visible, scan, now_micros, sink).await
     }
 
+    /// Brings the start of each range into the cache, for a scan that has yet to get here.
+    pub fn prefetch(&self, scan: &Scan, ranges: Vec<RowRange>) -> impl Future<Output = ()> + use<> {
+        let view = self.latest_view();
+        let scope = Scope::of(&scan.filter, &view.schema);
+        async move { prefetch(&view, &scope, ranges.iter().collect()).await }
+    }
+
     pub(crate) async fn read_view(
         &self,
         view: &View,
@@ -115,7 +133,11 @@ impl Tablet {
         let mut cursors = scan.cursors.take().filter(still_fits).unwrap_or_else(|| {
             let scope = Scope::of(&scan.filter, &view.schema);
             let (stored, schema_version) = (view.stored.clone(), view.schema.version);
-            Cursors { stored, schema_version, lanes: view.cursors(&scope), scope }
+            let mut lanes = view.cursors(&scope);
+            if scan.is_long && scan.next_range().is_some_and(|range| !range.is_single()) {
+                lanes.iter_mut().for_each(|lane| lane.cursor.continue_long_scan());
+            }
+            Cursors { stored, schema_version, lanes, scope }
         });
         let mut page = Page {
             view,
@@ -133,6 +155,7 @@ impl Tablet {
         self.note_wasted_steps(page.dead_in_memory);
         let has_left = !page.is_done();
         drop(page);
+        scan.is_long = cursors.lanes.iter().any(|lane| lane.cursor.is_in_long_scan());
         scan.cursors = Some(cursors).filter(|_| !has_left);
         Ok(has_left)
     }
@@ -202,14 +225,14 @@ impl<S: RowSink> Page<'_, S> {
         if self.prefetched > 0 {
             return open.await;
         }
-        let wanted = (self.scan.limit - self.scan.stats.rows_returned).min(PREFETCH_RANGES as u64);
+        self.scan.has_waited = true;
         let coming = self
             .scan
             .rows
             .in_order(self.scan.reversed)
             .take_while(|next| bounds.contains(&next.start));
         let ranges: Vec<&RowRange> =
-            [range].into_iter().chain(coming).take(wanted as usize).collect();
+            [range].into_iter().chain(coming).take(self.scan.ranges_to_prefetch()).collect();
         self.prefetched = ranges.len();
         future::join(open, Box::pin(prefetch(self.view, self.scope, ranges))).await.0
     }

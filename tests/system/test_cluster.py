@@ -9,11 +9,21 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from rig import BUILD, OSTRACA, ROOT, Node, free_port, load_balancer, refusal, serve_command
+from rig import (
+    BUILD,
+    OSTRACA,
+    ROOT,
+    Node,
+    free_port,
+    load_balancer,
+    refusal,
+    serve_command,
+)
 
 os.environ["NO_GCE_CHECK"] = "true"  # read when google.auth is first imported
 
@@ -162,6 +172,20 @@ def test_commands_and_examples(site):
         for example, line in [("webtable", "visits 1"), ("bulk_load", "100000 rows")]:
             command = [BUILD / "examples" / example, one.address]
             assert line in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize("pair", [PLAIN])
+def test_no_node_keeps_a_collected_file_open(site):
+    def deleted_files():
+        links = Path(f"/proc/{owner.process.pid}/fd").iterdir()
+        return [to for to in map(os.path.realpath, links) if ".sst (deleted)" in to]
+
+    with site.start("--roles", "master"), site.start() as owner:
+        owner.run("table", "create", "t", "-f", "f")
+        owner.run("put", "t", "row", "f:q=value")
+        owner.run("compact", "t", "--major")
+        assert owner.run("gc") != "objects deleted: 0\n"
+        assert deleted_files() == []
 
 
 def test_a_node_with_another_lock_service_is_refused(etcd, tmp_path):

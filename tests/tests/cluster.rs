@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use ostraca_client::{Client, ErrorKind, FamilySettings, Filter, Query, Table, mutations};
+use ostraca_manifest::Follower;
 use ostraca_proto::admin::ModifyColumnFamiliesRequest;
 use ostraca_proto::admin::modify_column_families_request::{Modification, modification::Mod};
+use ostraca_proto::connect_to_peer;
+use ostraca_proto::control::{MasterClient, TableCommand};
 use ostraca_store::{PutFault, RequestKind};
 use ostraca_tests::network::Host;
 use ostraca_tests::{Live, Machine, Sim, all_rows, contents, fill, key};
@@ -251,5 +254,39 @@ fn a_bulk_writer_keeps_each_rows_order_and_reports_a_failure() {
         assert_eq!(contents(&table).await, ["0 f:q=8997", "1 f:q=8998", "2 f:q=8999"]);
         writer.write("row", vec![mutations::set("none", "q", 0, "v")]).await.unwrap();
         assert_eq!(writer.finish().await.unwrap_err().kind(), &ErrorKind::NotFound);
+    });
+}
+
+#[test]
+fn a_late_copy_of_a_drop_spares_the_rows_written_since() {
+    Sim::new(0).run(async |live| {
+        let table = live.create("t", &["f"]).await;
+        let manifest = Follower::new(live.store.handle()).current().await.unwrap();
+        let (_, node) = manifest.live_servers().next().unwrap();
+        let mut master = MasterClient::new(connect_to_peer(&live.runtime, &node.peer));
+        let command = TableCommand::DropRows { range: Default::default(), nonce: 7 };
+        for (row, left) in [(1, 0), (2, 1)] {
+            fill(&table, [row], "f", 0, 1).await;
+            master.run_on_table((table.name().parse().unwrap(), command.clone())).await.unwrap();
+            assert_eq!(all_rows(&table).await.len(), left);
+        }
+    });
+}
+
+#[test]
+fn a_damaged_log_fails_only_its_own_tablets_and_lets_their_heir_stop() {
+    Sim::new(0).power_on(async |machine| {
+        let [a, b, c] = start(&machine, ["a", "b", "c"]).await;
+        let table = spread_table(&a.client).await;
+        a.store.tamper("log/3/0", Some("damaged".into()));
+        drop(c);
+        sleep(LEASE * 2).await;
+        let error = table.get(key(200)).await.unwrap_err();
+        assert!(
+            *error.kind() == ErrorKind::DataLoss && error.to_string().contains("log/3/0"),
+            "{error}"
+        );
+        tokio::time::timeout(MINUTE, b.node.stop()).await.unwrap().unwrap();
+        assert_eq!(table.read(Query::between(key(0), key(200))).await.unwrap().len(), 200);
     });
 }

@@ -293,3 +293,22 @@ fn a_scan_that_returns_nothing_still_reports_its_progress() {
         assert_eq!(all_rows(&table).await.len(), 70_000);
     });
 }
+
+#[test]
+fn a_cold_multi_get_does_not_wait_in_each_tablet() {
+    let mut sim = Sim::new(0);
+    sim.run(async |live| {
+        let splits = (1..50).map(|tablet| key(tablet * 10)).collect();
+        let table =
+            live.client.create_table("t", &[("f", Default::default())], splits).await.unwrap();
+        fill(&table, 0..500, "f", 0, 100).await;
+        live.node.stop().await.unwrap();
+    });
+    sim.run(async |live| {
+        live.store.set_get_delay("data/", GET_DELAY);
+        let (table, started) = (live.client.table("t"), tokio::time::Instant::now());
+        assert_eq!(table.read(Query::keys((0..500).step_by(7).map(key))).await.unwrap().len(), 72);
+        // An index and a block for the first tablet, and then for all the others at once.
+        assert_eq!(started.elapsed(), GET_DELAY * 4);
+    });
+}

@@ -17,15 +17,27 @@ use crate::driver::{self, FAMILY, connect};
 /// Long enough for the logs to hold something worth replaying.
 const WARM_UP: Duration = Duration::from_secs(5);
 
-pub async fn kill(cluster: &mut Cluster, master_first: bool) -> Result<String> {
-    let nodes: [_; 3] = cluster.start_several(&[]).await?;
+pub async fn kill(cluster: &mut Cluster, master_first: bool, backlog: u64) -> Result<String> {
+    // So that the victim still has its third of every table.
+    let nodes: [_; 3] = cluster.start_several(&["--balance=false"]).await?;
     let gateway = cluster.start(&["--roles", "gateway"]).await?;
     let first = &nodes[usize::from(!master_first)];
     let traffic = Traffic::new(first, &gateway).await?;
     let drill = async {
+        let splits = (1..TABLETS as u64)
+            .map(|tablet| driver::key(tablet * backlog / TABLETS as u64))
+            .collect();
+        let bulk = driver::create(&connect(&gateway, true), "bulk", splits).await?;
         sleep(WARM_UP).await;
+        driver::fill(&bulk, 0..backlog).await?;
+        let writable_after = async |killed: Instant| {
+            let in_each_tablet =
+                (0..TABLETS as u64).map(|tablet| tablet * backlog / TABLETS as u64);
+            driver::write(&bulk, in_each_tablet).await?;
+            anyhow::Ok(killed.elapsed().max(traffic.writable_after(killed).await?))
+        };
         cluster.kill(first).await?;
-        let first_pause = traffic.writable_after(Instant::now());
+        let first_pause = writable_after(Instant::now());
         // The second kill comes as soon as the tablets have new owners, or once they are served.
         let is_dealt = |status: &ClusterStatus| {
             status.master != *first
@@ -42,8 +54,9 @@ pub async fn kill(cluster: &mut Cluster, master_first: bool) -> Result<String> {
             (nodes[2].clone(), "(cut short)".to_owned())
         };
         cluster.kill(&second).await?;
-        let second_pause = traffic.writable_after(Instant::now()).await?;
+        let second_pause = writable_after(Instant::now()).await?;
         status_when(&gateway, "one server", |status| is_settled(status, 2)).await?;
+        driver::scan(&bulk, 0..backlog).await?;
         Ok(format!(
             "every tablet writable after {first_pause}, and after the second kill {second_pause:.2?}"
         ))

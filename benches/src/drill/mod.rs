@@ -27,6 +27,9 @@ pub struct Settings {
     /// The nodes' --locks
     #[arg(long, default_value = "store")]
     locks: String,
+    /// Rows of 1,000 bytes to load just before a kill, so that there is more log to replay
+    #[arg(long, default_value_t = 0)]
+    backlog: u64,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -56,8 +59,8 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         let root = settings.store.clone().unwrap_or_else(|| scratch.path().display().to_string());
         let cluster = &mut Cluster::new(&settings, format!("{root}/{tag:x}-{drill:?}"));
         let findings = match drill {
-            Drill::KillMaster => failures::kill(cluster, true).await,
-            Drill::KillServer => failures::kill(cluster, false).await,
+            Drill::KillMaster => failures::kill(cluster, true, settings.backlog).await,
+            Drill::KillServer => failures::kill(cluster, false, settings.backlog).await,
             Drill::Masterless => failures::masterless(cluster).await,
             Drill::Freeze => failures::freeze(cluster).await,
             Drill::Growth => layout::growth(cluster).await,

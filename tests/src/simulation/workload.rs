@@ -58,6 +58,10 @@ fn number(value: i64) -> Bytes {
     Bytes::copy_from_slice(&value.to_be_bytes())
 }
 
+pub async fn collect_garbage(client: &Client) -> Result<()> {
+    client.admin().collect_garbage(CollectGarbageRequest {}).await.map(drop).map_err(from_status)
+}
+
 impl Workload {
     pub fn new(trial: Trial, clients: Vec<Client>, hosts: Vec<Host>) -> Self {
         let (history, last_number, doubts, deleted) = Default::default();
@@ -314,12 +318,7 @@ impl Workload {
             6..9 => table.move_tablet(row, self.trial.pick(&self.hosts)).await,
             9 => table.flush().await,
             10 => table.compact(self.trial.one_in(2)).await,
-            11..14 => client
-                .admin()
-                .collect_garbage(CollectGarbageRequest {})
-                .await
-                .map(drop)
-                .map_err(from_status),
+            11..14 => collect_garbage(&client).await,
             14 => {
                 self.set_group(
                     self.trial.pick(&["default", "other"]),

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use ostraca::{Node, NodeSettings};
 use ostraca_client::{Client, Options};
-use ostraca_proto::v1::CollectGarbageRequest;
 use ostraca_runtime::Runtime;
 use ostraca_store::{Fate, RequestKind, Store, TestStore};
 use parking_lot::Mutex;
@@ -17,7 +16,7 @@ use tokio::time::sleep;
 use super::Trial;
 use super::monitor::Monitor;
 use super::process::Process;
-use super::workload::Workload;
+use super::workload::{Workload, collect_garbage};
 use crate::HOUR_MICROS;
 use crate::network::{Host, Network};
 
@@ -113,12 +112,7 @@ pub fn run(trial: &Trial) {
         all_up().await;
         work.finish().await?;
         sleep(Duration::from_secs(2)).await;
-        admin
-            .admin()
-            .collect_garbage(CollectGarbageRequest {})
-            .await
-            .map(drop)
-            .map_err(ostraca_proto::from_status)
+        collect_garbage(&admin).await
     });
     if !trial.has_failed() {
         world.check_leaks();
@@ -281,12 +275,7 @@ impl World {
             let admin = self.clients()[1].clone();
             self.run_calmly("collecting", async move {
                 sleep(Duration::from_secs(3)).await;
-                admin
-                    .admin()
-                    .collect_garbage(CollectGarbageRequest {})
-                    .await
-                    .map(drop)
-                    .map_err(ostraca_proto::from_status)
+                collect_garbage(&admin).await
             });
         }
         self.monitor
