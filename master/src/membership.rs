@@ -94,6 +94,9 @@ impl Master {
         let reassign = move |manifest: &mut Manifest| {
             for (log, seal) in seals {
                 let Some(server) = manifest.header.servers.get_mut(&log) else { continue };
+                // Not in the commit that revokes it: names that it reserved in that same commit
+                // would never have been in a version, and so never become garbage.
+                server.unpublished_files.clear();
                 let damage = seal.as_ref().err().filter(|error| !error.is_transient());
                 (server.damage, server.seal) =
                     (damage.map(Error::to_string), server.seal.or(seal.ok()));
@@ -135,7 +138,6 @@ impl Master {
                     tracing::warn!("the server at {} has failed", server.peer.address);
                 }
                 server.revoked = true;
-                server.unpublished_files.clear();
             }
             for (log, server) in
                 manifest.header.servers.iter_mut().filter(|(_, s)| s.revoked && abandon_log)

@@ -18,10 +18,10 @@ impl Session {
         let (this, command) = (&self, &order.what);
         let obey = |hosted: Option<Arc<HostedTablet>>| async move {
             let Some(hosted) = hosted else { return Ok(false) };
-            match this.run_on(&hosted, command).await {
+            match this.run_on(&hosted, command).await.map_err(|error| this.unless_replaced(error)) {
                 Ok(()) => Ok(true),
                 // The master sends the command on to whichever tablets take this one's place.
-                Err(_) if hosted.is_retired() => Ok(false),
+                Err(error) if hosted.has_left(&error) => Ok(false),
                 Err(error) if *error.kind() != ErrorKind::Unavailable => Err(error),
                 Err(_) if hosted.motion() != Motion::Still || !this.shared.lease.is_held() => {
                     Ok(false)

@@ -103,6 +103,11 @@ impl HostedTablet {
         self.tablet.abandon();
     }
 
+    /// Whether a job failed only because the tablet is no longer this server's.
+    pub fn has_left(&self, failure: &Error) -> bool {
+        self.is_retired() || *failure == gone()
+    }
+
     pub fn is_retired(&self) -> bool {
         self.is_retired.load(Relaxed)
     }

@@ -25,15 +25,18 @@ const LAST_FLUSH_BYTES: usize = 2 << 20;
 const FIRST_PAUSE_LIMIT: Duration = Duration::from_secs(1);
 
 impl Session {
-    /// Returns false if the tablets are not here, or are busy with another change.
+    /// Returns false if the tablets are not here, or leave meanwhile, or are busy with another change.
     pub async fn reshape(self: Arc<Self>, order: ReshapeOrder) -> Result<bool> {
         let Some(old) = self.claim(&order) else { return Ok(false) };
         let outcome = self.carry_out(order.table, &old, order.what).await;
-        if outcome.is_err() {
-            self.resume(&old);
-            old.iter().for_each(|hosted| hosted.set_motion(Motion::Still));
+        let Err(error) = outcome else { return Ok(true) };
+        self.resume(&old);
+        old.iter().for_each(|hosted| hosted.set_motion(Motion::Still));
+        if old.iter().any(|hosted| hosted.has_left(&error)) {
+            Ok(false)
+        } else {
+            Err(self.unless_replaced(error))
         }
-        outcome.map(|()| true)
     }
 
     fn claim(&self, order: &ReshapeOrder) -> Option<Vec<Arc<HostedTablet>>> {

@@ -9,6 +9,14 @@ fn no_seed_loses_a_write_and_every_kind_of_fault_and_event_occurs() {
     assert_eq!(counts.len(), 33, "{counts:#?}");
 }
 
+/// In the first a node leaves during a split, and in the second one is revoked as it reserves files.
+#[test]
+fn seeds_with_rare_races_pass() {
+    for seed in [368, 760] {
+        assert_eq!(run(seed).err(), None);
+    }
+}
+
 #[test]
 fn one_seed_gives_one_trace() {
     let traces = || (200..206).map(|seed| run(seed).unwrap().trace).collect::<Vec<_>>();
