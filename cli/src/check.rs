@@ -22,6 +22,9 @@ pub struct Flags {
     /// Let a bucket's client get credentials from this machine's metadata service
     #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
     instance_credentials: bool,
+    /// First give up this damaged log object, and with it the writes that it held
+    #[arg(long, value_name = "OBJECT")]
+    discard_log: Option<String>,
 }
 
 #[tokio::main]
@@ -38,6 +41,9 @@ pub async fn run(flags: Flags) -> Result<()> {
         )?)
     };
     let (store, log_store) = (open(&flags.store)?, flags.log_store.as_ref().map(open).transpose()?);
+    if let Some(object) = &flags.discard_log {
+        fsck::discard_log_object(&store, log_store.as_ref(), object).await?;
+    }
     let (report, mut out) = (fsck::check(&store, log_store.as_ref()).await?, stdout());
     for fault in &report.faults {
         writeln!(out, "{}", fault.error)?;

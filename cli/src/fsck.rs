@@ -1,11 +1,14 @@
-//! Reads every object that the root reaches, and changes nothing. A cluster may be running.
+//! Reads every object that the root reaches. A cluster may be running.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use ostraca_manifest::{Follower, Manifest, PageId, Server, TableEntry};
-use ostraca_model::{Error, ErrorKind, FileId, FileInfo, Incarnation, Result, RowRange, Slot};
+use ostraca_model::{
+    Error, ErrorKind, FileId, FileInfo, Incarnation, Result, RowRange, Slot, slot_name,
+};
 use ostraca_store::Store;
 
 const FILES_IN_FLIGHT: usize = 8;
@@ -21,18 +24,24 @@ pub struct Report {
 pub struct Fault {
     /// It names the object.
     pub error: Error,
-    /// What the object may hold: a table's name, and a range of its rows. Empty for the manifest.
+    /// What the object may hold: a table's name, and a range of its rows. Empty for the manifest
+    /// and the locks.
     pub rows: Vec<(String, RowRange)>,
 }
 
 /// An error means that the check could not be made, and not that something is damaged.
 pub async fn check(store: &Store, log_store: Option<&Store>) -> Result<Report> {
-    ostraca_manifest::check_marked(store).await?;
     let (follower, mut report) = (Follower::new(store.clone()), Report::default());
+    let marker = as_finding(ostraca_manifest::check_marked(store).await)?.err();
+    let log_mark = OptionFuture::from(log_store.map(ostraca_master::log_store::check_mark)).await;
+    let log_mark = as_finding(log_mark.transpose())?.err();
+    let rowless = marker.into_iter().chain(log_mark).chain(ostraca_locks::check(store).await?);
+    report.faults.extend(rowless.map(|error| Fault { error, rows: Vec::new() }));
     let manifest = match as_finding(follower.current().await)? {
         Ok(manifest) => manifest,
         Err(error) => {
-            return Ok(Report { faults: vec![Fault { error, rows: Vec::new() }], ..report });
+            report.faults.push(Fault { error, rows: Vec::new() });
+            return Ok(report);
         }
     };
     for (&log, server) in manifest.header.servers.iter().filter(|(_, server)| !server.drained) {
@@ -66,6 +75,47 @@ fn as_finding<T>(result: Result<T>) -> Result<Result<T>> {
     }
 }
 
+/// Gives up a failed server's log object, which must be damaged or missing, and the writes in it.
+pub async fn discard_log_object(
+    store: &Store,
+    log_store: Option<&Store>,
+    name: &str,
+) -> Result<()> {
+    let (log, slot) = parse_slot_name(name)
+        .ok_or_else(|| Error::invalid(format!("{name:?} is not of the form log/NUMBER/NUMBER")))?;
+    let follower = Follower::new(store.clone());
+    let manifest = follower.current().await?;
+    let server = manifest.header.servers.get(&log);
+    let server = server.ok_or_else(|| Error::not_found(format!("nothing needs log {log}")))?;
+    let fault = check_log(&follower, store, log_store, log, server).await?;
+    if fault.is_none_or(|fault| !fault.error.is_about(slot_name(log, slot))) {
+        return Err(Error::precondition(format!("{name} is not the object that fsck names")));
+    }
+    if !server.revoked {
+        return Err(Error::precondition(format!(
+            "the server of log {log} has not been replaced; if it is running, flush its tables, \
+             which loses nothing, and if not, start a node first"
+        )));
+    }
+    ostraca_wal::discard(store_of_log(store, log_store, log, server)?, log, slot).await
+}
+
+fn parse_slot_name(name: &str) -> Option<(Incarnation, Slot)> {
+    let (log, slot) = name.strip_prefix("log/")?.split_once('/')?;
+    Some((Incarnation(log.parse().ok()?), Slot(slot.parse().ok()?)))
+}
+
+fn store_of_log<'a>(
+    store: &'a Store,
+    log_store: Option<&'a Store>,
+    log: Incarnation,
+    server: &Server,
+) -> Result<&'a Store> {
+    let Some(named) = &server.log_store else { return Ok(store) };
+    let hint = || format!("log {log} is elsewhere; add --log-store {}", named.location);
+    log_store.ok_or_else(|| Error::precondition(hint()))
+}
+
 async fn check_log(
     follower: &Follower,
     store: &Store,
@@ -73,15 +123,7 @@ async fn check_log(
     log: Incarnation,
     server: &Server,
 ) -> Result<Option<Fault>> {
-    let store = match &server.log_store {
-        None => store,
-        Some(named) => log_store.ok_or_else(|| {
-            Error::precondition(format!(
-                "log {log} is elsewhere; add --log-store {}",
-                named.location
-            ))
-        })?,
-    };
+    let store = store_of_log(store, log_store, log, server)?;
     let read = async {
         let end = match server.seal {
             Some(seal) => seal,
@@ -158,11 +200,8 @@ pub async fn find_leaks(store: &Store) -> Result<Vec<(String, u64)>> {
         Some(Some(PageId(epoch.parse().ok()?, number.parse().ok()?)) > newest_page)
     };
     let is_in_log = |name: &str| {
-        let (log, slot) = name.strip_prefix("log/")?.split_once('/')?;
-        Some(
-            Slot(slot.parse().ok()?)
-                >= after.header.servers.get(&Incarnation(log.parse().ok()?))?.log_floor,
-        )
+        let (log, slot) = parse_slot_name(name)?;
+        Some(slot >= after.header.servers.get(&log)?.log_floor)
     };
     listed.retain(|(name, _)| {
         // Whatever else is there is not Ostraca's to judge.

@@ -48,7 +48,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use ostraca_runtime::Runtime;
+use ostraca_runtime::{Outbox, Runtime};
 use tonic::transport::Channel;
 
 pub use bulk::BulkWriter;
@@ -126,7 +126,7 @@ impl Client {
             channel,
             instance: format!("projects/{project}/instances/{instance}"),
             hold,
-            router: Router::new(runtime, Arc::new(contacts), None),
+            router: Router::new(runtime, Arc::new(contacts), None, Outbox::new(usize::MAX)),
             through_gateway: through_gateway.into(),
         }))
     }

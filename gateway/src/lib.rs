@@ -28,11 +28,11 @@ use ostraca_proto::control::{LayoutChange, MasterClient, TableCommand, TableQuer
 use ostraca_proto::data::bigtable_server::BigtableServer;
 use ostraca_proto::v1::admin_server::AdminServer;
 use ostraca_proto::{MasterLink, Repeat, Reply};
-use ostraca_runtime::{Budget, Runtime};
+use ostraca_runtime::Runtime;
 
 use tonic::service::Routes;
 
-use admission::Admission;
+pub use admission::{Allowances, STREAM_WINDOW_BYTES};
 pub use locator::ManifestLocator;
 use operations::Finished;
 
@@ -58,21 +58,20 @@ impl Gateway {
     }
 
     /// Ostraca's own admin service, without the Bigtable API.
-    pub fn admin_routes(self: Arc<Self>) -> Routes {
-        Routes::new(AdminServer::from_arc(self))
+    pub fn admin_routes(self: Arc<Self>, allowances: &Allowances) -> Routes {
+        Routes::new(allowances.guard(AdminServer::from_arc(self)))
     }
 
-    /// Large requests wait, unread, while `request_bytes` of them are being served.
-    pub fn routes(self: Arc<Self>, request_bytes: usize) -> Routes {
+    pub fn routes(self: Arc<Self>, allowances: &Allowances) -> Routes {
         let largest = limits::MESSAGE_BYTES;
         let data = BigtableServer::from_arc(self.clone()).max_decoding_message_size(largest);
-        (self.clone().admin_routes())
-            .add_service(Admission::new(data, Budget::new(request_bytes)))
-            .add_service(
-                BigtableTableAdminServer::from_arc(self.clone()).max_decoding_message_size(largest),
-            )
-            .add_service(BigtableInstanceAdminServer::from_arc(self.clone()))
-            .add_service(OperationsServer::from_arc(self))
+        let tables =
+            BigtableTableAdminServer::from_arc(self.clone()).max_decoding_message_size(largest);
+        (self.clone().admin_routes(allowances))
+            .add_service(allowances.guard(data))
+            .add_service(allowances.guard(tables))
+            .add_service(allowances.guard(BigtableInstanceAdminServer::from_arc(self.clone())))
+            .add_service(allowances.guard(OperationsServer::from_arc(self)))
     }
 
     /// Holds a request through start-up or a failover, because clients retry only briefly.

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use ostraca_model::codec::Format;
-use ostraca_model::{Member, Result, SessionId};
+use ostraca_model::{Error, Member, Result, SessionId};
 use ostraca_runtime::Runtime;
 use ostraca_store::{Presence, Store, Version};
 use parking_lot::Mutex;
@@ -211,6 +211,27 @@ impl InStore {
         sightings.insert(session, sighting.clone());
         Ok(sighting)
     }
+}
+
+/// What is wrong with the register and the seats, as errors that name them.
+pub async fn check(store: &Store) -> Result<Vec<Error>> {
+    let register = store.read(REGISTER_NAME).await?;
+    let register = register.map(|found| REGISTER.decode::<Register>(REGISTER_NAME, &found.content));
+    let last_taken = register
+        .iter()
+        .flatten()
+        .filter_map(|register| register.seats.keys().last())
+        .max()
+        .copied();
+    let mut faults = Vec::from_iter(register.and_then(Result::err));
+    for seat in 1.. {
+        let held = store.read(&seat_name(seat)).await?;
+        if held.is_none() && Some(seat) > last_taken {
+            break;
+        }
+        faults.extend(decode_seat(seat, held.as_ref()).err());
+    }
+    Ok(faults)
 }
 
 fn decode_seat(seat: u32, held: Option<&Version>) -> Result<Option<Seat>> {

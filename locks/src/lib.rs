@@ -19,6 +19,7 @@ use ostraca_runtime::Runtime;
 use ostraca_store::Store;
 
 pub use etcd::Etcd;
+pub use in_store::check;
 pub use session::Session;
 
 /// The sessions that have been neither revoked nor closed.

@@ -75,7 +75,7 @@ async fn read_root(store: &Store) -> Result<Version> {
 /// Whether the store has been used. One that holds something else is refused.
 async fn is_marked(store: &Store) -> Result<bool> {
     let Some(marker) = store.read(MARKER_NAME).await? else { return Ok(false) };
-    if !marker.content.starts_with(&MARKER.magic) {
+    if !marker.content.starts_with(&MARKER.magic) && store.read(ROOT_NAME).await?.is_none() {
         let location = store.location();
         return Err(Error::precondition(format!(
             "{location} holds something else: its object {MARKER_NAME} does not mark a store"

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use ostraca_model::codec::Format;
-use ostraca_model::{Result, Table, TableId};
+use ostraca_model::{Error, Result, Table, TableId};
 use ostraca_store::Store;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -146,8 +146,12 @@ impl Stored {
         let TablePage { table, tablets } = reader.read(TABLE_PAGE, id).await?;
         let old = tree::walk(self.top_of(table.id));
         let known = old.into_iter().map(|page| (page.id, page)).collect();
-        let top = tree::load(reader, tablets, &known).await?;
+        let top = tree::load(reader, id, tablets, &known).await?;
         let entry = TableEntry { table, tablets: tree::tablets(&top) };
+        // The files of a tablet that was left out would be taken for garbage.
+        if !entry.is_tiled() {
+            return Err(Error::damaged(id, "its tablets do not cover every key once"));
+        }
         Ok((Arc::new(entry), TablePages { table: id, tablets: top }))
     }
 

@@ -81,6 +81,14 @@ pub struct TableEntry {
 }
 
 impl TableEntry {
+    pub(crate) fn is_tiled(&self) -> bool {
+        let follow = |start: Option<Bytes>, tablet: &Arc<TabletMeta>| {
+            (start? == tablet.range.start && !tablet.range.is_empty())
+                .then(|| tablet.range.end.clone())
+        };
+        self.tablets.iter().try_fold(Some(Bytes::new()), follow) == Some(None)
+    }
+
     /// The tablets that have rows in `range`, which is not empty.
     pub fn within(&self, range: &RowRange) -> &[Arc<TabletMeta>] {
         let start = self.tablets.partition_point(|tablet| tablet.range.ends_by(&range.start));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
-use ostraca_model::Result;
 use ostraca_model::codec::Format;
+use ostraca_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::pages::{PageReader, PageWriter, READS_IN_FLIGHT};
@@ -110,19 +110,24 @@ fn group<T>(
     pages
 }
 
-/// Reads the trees under `ids`, except for the pages that are `known`.
+/// Reads the trees under `ids`, which `parent` lists, except for the pages that are `known`.
 pub fn load<'a>(
     reader: &'a PageReader<'_>,
+    parent: PageId,
     ids: Vec<PageId>,
     known: &'a BTreeMap<PageId, &Arc<Page>>,
 ) -> BoxFuture<'a, Result<Vec<Arc<Page>>>> {
     let load_one = move |id| async move {
+        // A page is written after those that it lists, so there can be no cycle.
+        if id >= parent {
+            return Err(Error::damaged(parent, "it lists a later page"));
+        }
         if let Some(&page) = known.get(&id) {
             return Ok(page.clone());
         }
         let members = match reader.read(TABLET_PAGE, id).await? {
             Members::Tablets(tablets) => Members::Tablets(tablets),
-            Members::Pages(ids) => Members::Pages(load(reader, ids, known).await?),
+            Members::Pages(ids) => Members::Pages(load(reader, id, ids, known).await?),
         };
         Ok(Arc::new(Page { id, members }))
     };

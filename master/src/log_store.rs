@@ -4,7 +4,7 @@
 //! a word. So the store carries a mark, and the manifest notes which store each log is in.
 
 use ostraca_manifest::{LogStore, Server};
-use ostraca_model::codec::Format;
+use ostraca_model::codec::{Format, strip_checksum};
 use ostraca_model::{Error, Incarnation, Result};
 use ostraca_runtime::Runtime;
 use ostraca_store::{Outcome, Store};
@@ -13,14 +13,20 @@ const MARK_NAME: &str = "ostraca";
 /// Holds the cluster's id, then the log store's own.
 const MARK: Format = Format { name: "log store mark", magic: *b"OLST", version: 1 };
 
+/// Fails if the store's mark is damaged.
+pub async fn check_mark(store: &Store) -> Result<()> {
+    let mark = store.read(MARK_NAME).await?;
+    mark.map_or(Ok(()), |mark| MARK.decode::<(u64, u64)>(MARK_NAME, &mark.content).map(drop))
+}
+
 /// Marks an unused store as this cluster's, and refuses one that is another's.
 pub async fn claim(store: &Store, cluster: u64, runtime: &Runtime) -> Result<LogStore> {
     store.probe(runtime).await?;
     store.swap(MARK_NAME, None, MARK.encode(&(cluster, runtime.random()))).await?;
     let mark = store.read_existing(MARK_NAME).await?;
     let location = store.location().to_owned();
-    match mark
-        .starts_with(&MARK.magic)
+    // A main store's marker has the same name, and a good checksum.
+    match (mark.starts_with(&MARK.magic) || strip_checksum(&mark).is_none())
         .then(|| MARK.decode::<(u64, u64)>(MARK_NAME, &mark))
         .transpose()?
     {

@@ -23,7 +23,7 @@ pub fn put_checksum(out: &mut Vec<u8>, start: usize) {
 /// The bytes before a trailing CRC-32C, if it matches them.
 pub fn strip_checksum(bytes: &[u8]) -> Option<&[u8]> {
     let (body, stored) = bytes.split_last_chunk()?;
-    (checksum(body) == u32::from_le_bytes(*stored)).then_some(body)
+    (cfg!(fuzzing) || checksum(body) == u32::from_le_bytes(*stored)).then_some(body)
 }
 
 /// LEB128: seven bits a byte, low bits first.

@@ -77,6 +77,12 @@ impl Error {
         Self::new(ErrorKind::DataLoss, format!("stored object {object} is missing"))
     }
 
+    /// Whether it says that this object is damaged or missing.
+    pub fn is_about(&self, object: impl Display) -> bool {
+        *self.kind() == ErrorKind::DataLoss
+            && self.to_string().contains(&format!("stored object {object} is"))
+    }
+
     pub fn kind(&self) -> &ErrorKind {
         &self.0.0
     }

@@ -6,8 +6,9 @@ use tonic::transport::{Channel, Endpoint};
 
 /// HTTP/2's defaults suit web pages. They would stall bulk writes and scans.
 pub const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
-pub const FRAME_BYTES: u32 = 1 << 20;
-const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+/// What a server may have sent of a scan that is not being read.
+pub const SCAN_WINDOW_BYTES: u32 = 1 << 20;
 
 /// One connection to `address`, made on first use and again whenever it breaks.
 pub fn connect(runtime: &Runtime, address: &str) -> Channel {
@@ -23,7 +24,7 @@ pub fn connect(runtime: &Runtime, address: &str) -> Channel {
     });
     Endpoint::from_static("http://ostraca")
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_stream_window_size(SCAN_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .connect_with_connector_lazy(connector)
 }

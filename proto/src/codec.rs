@@ -104,7 +104,7 @@ impl<As, E, D> Default for Codec<As, E, D> {
 
 /// Most messages are small, and a buffer grows at once to fit one that is not.
 fn buffer_settings() -> BufferSettings {
-    BufferSettings::new(2 << 10, 32 << 10)
+    BufferSettings::new(2 << 10, 16 << 10)
 }
 
 impl<As, E, D> tonic::codec::Codec for Codec<As, E, D>

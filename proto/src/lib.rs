@@ -16,7 +16,7 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/ostraca.v1.rs"));
 }
 
-pub use channel::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, connect};
+pub use channel::{CONNECTION_WINDOW_BYTES, SCAN_WINDOW_BYTES, connect};
 pub use master_link::{MasterLink, Repeat};
 pub use peer::{PeerChannel, addressee, connect_to_peer};
 pub use routes::Routes;

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use ostraca_model::{Error, ErrorKind, Result, RowRange, ScanStats, SessionId};
+use ostraca_model::{Error, ErrorKind, Result, RowRange, RowSet, ScanStats, SessionId};
 use prost::{Message, Oneof};
 use tonic::Status;
 
@@ -14,6 +14,23 @@ use crate::data::{
 use crate::{from_status, rpc_status};
 
 include!(concat!(env!("OUT_DIR"), "/ostraca.rows.Rows.rs"));
+
+/// Small enough to stay in the processor's cache on its way to the socket.
+pub const FULL_PAGE_BYTES: usize = 256 << 10;
+/// For when memory is short.
+pub const SMALL_PAGE_BYTES: usize = 16 << 10;
+const USUAL_ROW_BYTES: usize = 1152;
+
+pub fn likely_page_bytes(rows: &RowSet, limit: Option<u64>) -> usize {
+    let most = limit.unwrap_or(u64::MAX).min((FULL_PAGE_BYTES / USUAL_ROW_BYTES) as u64) as usize;
+    let rows =
+        rows.in_order(false).take(most).map(|range| if range.is_single() { 1 } else { most });
+    rows.sum::<usize>().min(most) * USUAL_ROW_BYTES
+}
+
+pub fn outbox_is_full() -> Error {
+    Error::unavailable("the server holds too many answers that their callers have not read")
+}
 
 /// A tablet server, in this process or another. A call for rows that it does not have now fails
 /// as unavailable, with nothing applied.
@@ -67,6 +84,8 @@ pub struct Read {
     pub limit: Option<u64>,
     #[prost(enumeration = "Dialect", tag = "5")]
     pub dialect: i32,
+    #[prost(bool, tag = "6")]
+    pub wants_small_pages: bool,
 }
 
 #[derive(Clone, Message)]

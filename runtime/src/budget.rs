@@ -63,8 +63,11 @@ impl Charge {
     }
 
     pub fn release(&self) {
-        self.budget.used_bytes.fetch_sub(self.bytes.swap(0, SeqCst), SeqCst);
-        self.budget.released.notify_waiters();
+        let (budget, bytes) = (&self.budget, self.bytes.swap(0, SeqCst));
+        // Nobody waits unless it was full.
+        if bytes > 0 && budget.used_bytes.fetch_sub(bytes, SeqCst) >= budget.limit_bytes {
+            budget.released.notify_waiters();
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod budget;
 mod latest;
 mod lease;
+mod outbox;
 mod retry;
 mod task;
 mod transport;
@@ -22,6 +23,7 @@ use tokio::time::Instant;
 pub use budget::{Budget, Charge};
 pub use latest::{Latest, SharedFetch};
 pub use lease::{Lease, Moment};
+pub use outbox::Outbox;
 pub use retry::{Backoff, Patience};
 use task::join;
 pub use task::{Task, uninterrupted, unstalled};

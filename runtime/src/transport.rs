@@ -11,12 +11,6 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
-impl tonic::transport::server::Connected for Box<dyn Connection> {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
 pub struct Listener {
     /// Where others connect, with port 0 resolved.
     pub address: String,

@@ -7,6 +7,8 @@ use ostraca_model::codec::Malformed;
 use xxhash_rust::xxh3::xxh3_64;
 
 const FALSE_POSITIVE_RATE: f64 = 0.01;
+/// That rate takes 7. Billions would make a lookup hang.
+const MOST_HASHES: u32 = 64;
 /// Fixed, so that equal input gives equal files. Equal halves would weaken the filter.
 const SEED: &[u8; 32] = b"ostraca row bloom filter seed v1";
 
@@ -38,7 +40,8 @@ impl RowFilter {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        Bloom::from_slice(bytes).map(Self).or(Err(Malformed))
+        let is_sound = |bloom: &Bloom<_>| bloom.number_of_hash_functions() <= MOST_HASHES && bloom.len() > 0;
+Bloom::from_slice(bytes).ok().filter(is_sound).map(Self).ok_or(Malformed)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -53,6 +56,14 @@ impl RowFilter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_filter_with_absurdly_many_hashes_is_refused() {
+        let mut bytes = RowFilter::new(&[]).as_bytes().to_vec();
+        assert_eq!(bytes[9..13], 7u32.to_le_bytes());
+        bytes[12] = 0x7f;
+        assert!(RowFilter::decode(&bytes).is_err());
+    }
 
     #[test]
     fn every_row_is_found_and_about_one_stranger_in_a_hundred() {

@@ -132,7 +132,8 @@ impl Files {
     /// Stores a new file, and keeps its tail so that the first read need not fetch it.
     pub async fn create(&self, info: &FileInfo, content: Bytes) -> Result<()> {
         let name: Arc<str> = info.id.to_string().into();
-        let tail = Tail::decode(&name, &content[(info.bytes - info.tail_bytes) as usize..])?;
+        let start = info.bytes - info.tail_bytes;
+        let tail = Tail::decode(&name, &content[start as usize..], start)?;
         self.store.create_large(&name, content).await?;
         self.tails.insert(info.id, Arc::new(tail));
         Ok(())
@@ -157,8 +158,9 @@ impl File {
             return Ok(tail);
         }
         let load = async {
-            let FileInfo { bytes, tail_bytes, .. } = self.info;
-            Tail::decode(&self.name, &self.read(bytes - tail_bytes..bytes).await?).map(Arc::new)
+            let (start, end) =
+                (self.info.bytes.saturating_sub(self.info.tail_bytes), self.info.bytes);
+            Tail::decode(&self.name, &self.read(start..end).await?, start).map(Arc::new)
         };
         Box::pin(self.files.tails.get_or_insert_async(&self.info.id, load)).await
     }

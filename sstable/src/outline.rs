@@ -23,7 +23,7 @@ impl Outline {
     /// Evenly spaced rows, each with the bytes since the one before. Together they cover the
     /// blocks that `range` touches, so the last may lie past it.
     pub fn landmarks(&self, range: &RowRange) -> Vec<(Bytes, u64)> {
-        self.try_landmarks(range).expect("the index passed its checksum")
+        self.try_landmarks(range).expect("the index was checked when it was loaded")
     }
 
     fn try_landmarks(&self, range: &RowRange) -> Result<Vec<(Bytes, u64)>, Malformed> {

@@ -55,7 +55,8 @@ impl Tail {
         out.extend_from_slice(&((out.len() - start) as u32).to_le_bytes());
     }
 
-    pub fn decode(object: &str, bytes: &[u8]) -> Result<Self> {
+    /// `bytes` follow `data_bytes` of blocks.
+    pub fn decode(object: &str, bytes: &[u8], data_bytes: u64) -> Result<Self> {
         let envelope = bytes
             .split_last_chunk()
             .filter(|(envelope, size)| u32::from_le_bytes(**size) as usize == envelope.len())
@@ -64,12 +65,23 @@ impl Tail {
         let mut body = Reader(FORMAT.unwrap(object, envelope)?);
         let mut parse = || -> Result<Self, Malformed> {
             let (index, filter) = (body.sized()?, body.sized()?);
-            Ok(Self {
+            let tail = Self {
                 index: Block::new(Bytes::copy_from_slice(index))?,
                 filter: (!filter.is_empty()).then(|| RowFilter::decode(filter)).transpose()?,
-            })
+            };
+            tail.check_covers(data_bytes).map(|()| tail)
         };
         parse().map_err(|fault| Error::damaged(object, fault))
+    }
+
+    /// Readers rely on there being blocks, one after the other.
+    fn check_covers(&self, data_bytes: u64) -> Result<(), Malformed> {
+        let follow = |end, block| {
+            let bytes = self.handle(block)?.bytes;
+            (bytes.start == end && bytes.end > end).then_some(bytes.end).ok_or(Malformed)
+        };
+        let end = (0..self.blocks()).try_fold(0, follow)?;
+        (end == data_bytes && end > 0).then_some(()).ok_or(Malformed)
     }
 
     pub fn size_bytes(&self) -> usize {

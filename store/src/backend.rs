@@ -48,8 +48,8 @@ pub trait Backend: Send + Sync {
         Ok(false)
     }
 
-    fn can_append(&self) -> bool {
-        false
+    fn appendable_bytes(&self) -> usize {
+        0
     }
 
     async fn append(

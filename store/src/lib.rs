@@ -1,7 +1,8 @@
 //! Where every durable byte lives: a directory, a bucket or memory.
 //!
 //! A [`Store`] cannot list, rename or overwrite. An object is created once; only
-//! [`Store::swap`] replaces one, and only a directory lets one grow. A put is won, lost or, after an error, unknown.
+//! [`Store::swap`] replaces one, and only a directory lets one be filled in. A put is won, lost
+//! or, after an error, unknown.
 
 mod backend;
 mod bucket;
@@ -136,11 +137,12 @@ impl Store {
         self.retry("write", name, ErrorKind::Unknown, attempt).await
     }
 
-    pub fn can_append(&self) -> bool {
-        self.backend.can_append()
+    /// The size at which to create an object for [`Self::append`]; zero if the store cannot append.
+    pub fn appendable_bytes(&self) -> usize {
+        self.backend.appendable_bytes()
     }
 
-    /// Extends an object that ends at `offset`. It is lost if, once the bytes are durable,
+    /// Writes over an object's blank part. It is lost if, once the bytes are durable,
     /// `rival` exists; so whoever creates that first and then reads finds every append that won.
     pub async fn append(
         &self,

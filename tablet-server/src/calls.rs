@@ -26,7 +26,7 @@ impl Owner for Session {
         let outcome =
             match call.work.ok_or_else(|| Error::invalid("the call is of no known kind"))? {
                 Work::Read(read) => {
-                    Reading::new(self, table, read)?.next_page(self).await.map(Outcome::Page)
+                    Reading::new(self, table, read)?.only_page(self).await.map(Outcome::Page)
                 }
                 Work::Mutate(batch) => self.mutate(&table, batch).await,
                 Work::Check(request) => Box::pin(self.check_and_mutate(&table, request)).await,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ostraca_manifest::{Run, ServerEdit, TabletEdit, TabletMeta};
-use ostraca_model::{Error, ErrorKind, FileId, Result, Role, Table, TableId};
+use ostraca_model::{Error, FileId, Result, Role, Table, TableId};
 use ostraca_proto::control::Motion;
 use ostraca_tablet::policy::{self, MOST_RUNS};
 use ostraca_tablet::{FileNumbers, Service, Tablet};
@@ -198,12 +198,9 @@ impl HostedTablet {
         let result = self.compact(session, choose).await;
         let mut busy = self.busy_files.lock();
         busy.retain(|file| Some(*file) != claim);
-        if let Some(loss) =
-            result.as_ref().err().filter(|error| *error.kind() == ErrorKind::DataLoss)
-        {
-            let (meta, message) = (self.tablet.meta(), loss.to_string());
+        if let Err(error) = &result {
             busy.extend(
-                meta.files().map(|file| file.id).filter(|id| message.contains(&id.to_string())),
+                self.tablet.meta().files().map(|file| file.id).filter(|id| error.is_about(id)),
             );
         }
         result

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use ostraca_model::{Error, Incarnation, Result, SessionId};
 use ostraca_proto::MasterLink;
 use ostraca_proto::rows::{LocalServer, Owner};
-use ostraca_runtime::{Budget, Lease, Runtime, Task};
+use ostraca_runtime::{Budget, Lease, Outbox, Runtime, Task};
 use ostraca_store::Store;
 use parking_lot::RwLock;
 use tonic::Request;
@@ -36,9 +36,8 @@ pub struct TabletServer {
     memory: MemoryPlan,
     master: Arc<MasterLink>,
     runtime: Runtime,
-    /// For calls from other nodes. It is apart from the gateway's, whose requests may be waiting
-    /// for those very nodes.
     call_budget: Arc<Budget>,
+    outbox: Outbox,
     session: RwLock<Option<Arc<Session>>>,
 }
 
@@ -58,7 +57,18 @@ impl TabletServer {
         runtime: Runtime,
     ) -> Arc<Self> {
         let (call_budget, session) = (Budget::new(memory.request_bytes), RwLock::default());
-        Arc::new(Self { store, log_store, memory, master, runtime, call_budget, session })
+        let outbox = Outbox::new(memory.outbox_bytes);
+        Arc::new(Self { store, log_store, memory, master, runtime, call_budget, outbox, session })
+    }
+
+    /// For calls from other nodes. It is apart from the gateway's, whose requests may be waiting
+    /// for those very nodes.
+    pub fn call_budget(&self) -> &Arc<Budget> {
+        &self.call_budget
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
     }
 
     /// Starts an incarnation that the master has registered. It answers only while `lease` is held.

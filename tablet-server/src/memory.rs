@@ -16,23 +16,29 @@ pub struct MemoryPlan {
     /// Requests that have been read but not yet answered: this much from clients of the
     /// Bigtable API, and as much again from other nodes and the Rust client.
     pub request_bytes: usize,
+    /// Open calls, and the starts of requests that are waiting for room.
+    pub lobby_bytes: usize,
+    /// Answers that their callers have yet to take.
+    pub outbox_bytes: usize,
 }
 
 impl MemoryPlan {
     pub fn new(total_bytes: usize) -> Self {
         let percent = |share: usize| total_bytes / 100 * share;
         Self {
-            memtable_bytes: percent(32),
+            memtable_bytes: percent(28),
             flush_bytes: percent(8).min(128 * MIB),
             file_bytes: percent(2).min(64 * MIB),
             caches: CacheSizes {
-                tail_bytes: percent(10),
-                block_bytes: percent(18),
+                tail_bytes: percent(9),
+                block_bytes: percent(16),
                 row_bytes: percent(4),
                 resident_bytes: percent(12),
                 read_ahead_bytes: percent(5),
             },
             request_bytes: percent(3),
+            lobby_bytes: percent(4).max(8 * MIB),
+            outbox_bytes: percent(8).max(8 * MIB),
         }
     }
 }

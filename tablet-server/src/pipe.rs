@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::Result;
 use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
 use ostraca_proto::{Reply, reply, to_status};
-use ostraca_runtime::Budget;
+use ostraca_runtime::{Budget, Charge};
 use prost::Message;
 use tokio::task::JoinSet;
 use tonic::{Request, Status, Streaming};
@@ -35,6 +35,7 @@ impl rows_server::Rows for TabletServer {
             running: JoinSet::new(),
             budget: self.call_budget.clone(),
             is_writing: false,
+            needs_room: false,
         };
         let answers =
             stream::unfold(pipe, async |mut pipe| Some((pipe.next_answer().await?, pipe)));
@@ -53,22 +54,27 @@ impl rows_server::Rows for TabletServer {
 struct Pipe {
     session: Arc<Session>,
     calls: Option<Streaming<Call>>,
-    running: JoinSet<Answer>,
+    running: JoinSet<(Answer, Option<Charge>)>,
     budget: Arc<Budget>,
     /// Callers keep reads and writes on separate pipes, so that only writes wait for memory.
     is_writing: bool,
+    needs_room: bool,
 }
 
 impl Pipe {
     /// Returns `None` once no more calls will be taken and all that were have been answered.
     async fn next_answer(&mut self) -> Option<Answer> {
         loop {
-            let Some(calls) = &mut self.calls else { return self.running.join_next().await?.ok() };
+            let Some(calls) = &mut self.calls else {
+                return Some(self.running.join_next().await?.ok()?.0);
+            };
             let most = if self.is_writing { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
-            let (budget, is_writing) = (&self.budget, self.is_writing);
+            let (budget, needs_room) = (&self.budget, &mut self.needs_room);
             let next_call = async {
-                if is_writing {
+                // Only once a call: one that is on its way in may itself be what fills the budget.
+                if *needs_room {
                     budget.wait_for_room().await;
+                    *needs_room = false;
                 }
                 calls.message().await
             };
@@ -79,19 +85,23 @@ impl Pipe {
                     Ok(Some(call)) => self.start(call),
                     _ => self.calls = None,
                 },
-                Some(answer) = self.running.join_next() => return Some(answer.expect("a call does not panic")),
+                Some(answer) = self.running.join_next() => return Some(answer.expect("a call does not panic").0),
             }
         }
     }
 
     fn start(&mut self, call: Call) {
         self.is_writing = !matches!(call.work, Some(Work::Read(_) | Work::Sample(_)));
+        self.needs_room = self.is_writing;
         let charge = self.is_writing.then(|| self.budget.charge(call.encoded_len()));
         let (session, id) = (self.session.clone(), call.id);
         self.running.spawn(async move {
             let (outcome, _until_done) = (session.call(call).await, charge);
             let failed = |error| Outcome::Failed(Failure::new(0, &error));
-            Answer { id, outcome: Some(outcome.unwrap_or_else(failed)) }
+            let answer = Answer { id, outcome: Some(outcome.unwrap_or_else(failed)) };
+            let is_page = matches!(answer.outcome, Some(Outcome::Page(_)));
+            let until_taken = is_page.then(|| session.outbox.charge(answer.encoded_len()));
+            (answer, until_taken)
         });
     }
 }

@@ -10,8 +10,10 @@ use futures::stream::{self, BoxStream, StreamExt};
 use ostraca_manifest::Tenure;
 use ostraca_model::{Result, RowRange, RowSet};
 use ostraca_proto::data::{ChunkEncoder, parse_filter};
-use ostraca_proto::rows::{Failure, Page, Read};
-use ostraca_runtime::{Task, unstalled};
+use ostraca_proto::rows::{
+    FULL_PAGE_BYTES, Failure, Page, Read, SMALL_PAGE_BYTES, likely_page_bytes, outbox_is_full,
+};
+use ostraca_runtime::{Charge, Task, unstalled};
 use ostraca_tablet::Scan;
 
 use crate::hosted::HostedTablet;
@@ -24,18 +26,56 @@ pub struct Reading {
     encoder: ChunkEncoder,
     /// The tablets that are being made ready, and the work of it.
     prefetching: Option<(BTreeSet<Tenure>, Task<()>)>,
+    /// What its pages are likely to take.
+    page_bytes: usize,
+    wants_small_pages: bool,
+    /// Held while it reads full pages.
+    room: Option<Charge>,
 }
 
 impl Reading {
     pub fn new(session: &Session, table: Arc<HostedTable>, read: Read) -> Result<Self> {
         let mut encoder = ChunkEncoder::new(read.dialect());
-        encoder.expect_rows(read.spans.len());
         let rows = RowSet::union(read.spans.into_iter().map(RowRange::from).collect());
+        let page_bytes = likely_page_bytes(&rows, read.limit);
+        if page_bytes > SMALL_PAGE_BYTES && session.outbox.is_full() {
+            return Err(outbox_is_full());
+        }
+        encoder.expect_bytes(page_bytes);
         let (filter, seed) =
             (parse_filter("filter", read.filter)?, session.shared.runtime.random());
         let scan = Scan::new(rows, filter, &table.table.schema, seed);
         let scan = scan.map_err(|error| session.unless_replaced(error))?;
-        Ok(Self { table, scan: scan.with(read.reversed, read.limit), encoder, prefetching: None })
+        Ok(Self {
+            table,
+            scan: scan.with(read.reversed, read.limit),
+            encoder,
+            prefetching: None,
+            page_bytes,
+            wants_small_pages: read.wants_small_pages,
+            room: None,
+        })
+    }
+
+    /// The page that answers a call. A few rows can turn out to be large ones.
+    pub async fn only_page(mut self, session: &Session) -> Result<Page> {
+        let page = self.next_page(session).await?;
+        let bytes: usize = page.messages.iter().map(Bytes::len).sum();
+        if bytes > 2 * SMALL_PAGE_BYTES && session.outbox.is_full() {
+            Err(outbox_is_full())
+        } else {
+            Ok(page)
+        }
+    }
+
+    /// Returns whether the next page is a full one.
+    fn size_page(&mut self, session: &Session) -> bool {
+        if self.room.is_none() && !self.wants_small_pages {
+            self.room = session.outbox.reserve(self.page_bytes);
+        }
+        let is_full = self.room.is_some();
+        self.encoder.limit_messages(if is_full { FULL_PAGE_BYTES } else { SMALL_PAGE_BYTES });
+        is_full
     }
 
     pub fn pages(self, session: Arc<Session>) -> BoxStream<'static, Result<Page>> {
@@ -49,12 +89,15 @@ impl Reading {
     }
 
     /// After an error the read cannot go on here, but can be resumed from the page before.
-    pub async fn next_page(&mut self, session: &Session) -> Result<Page> {
-        let before = self.scan.stats();
+    async fn next_page(&mut self, session: &Session) -> Result<Page> {
+        let (before, is_full) = (self.scan.stats(), self.size_page(session));
         let failure = match self.fill_page(session).await.map_err(|e| session.unless_replaced(e)) {
             Err(error) if error.is_transient() => return Err(error),
             outcome => outcome.err().map(|error| Failure::new(0, &error)),
         };
+        if !is_full {
+            self.scan.release_buffers();
+        }
         let messages: Vec<_> =
             std::iter::from_fn(|| Some(self.encoder.next_message()?.0)).collect();
         let (stats, reversed) = (self.scan.stats(), self.scan.is_reversed());
@@ -75,7 +118,7 @@ impl Reading {
     }
 
     async fn fill_page(&mut self, session: &Session) -> Result<()> {
-        let Self { table, scan, encoder, prefetching } = self;
+        let Self { table, scan, encoder, prefetching, .. } = self;
         let now = table
             .table
             .snapshot()

@@ -10,7 +10,7 @@ use ostraca_manifest::{Committed, ServerEdit, Tenure};
 use ostraca_model::{Error, ErrorKind, FileId, Incarnation, Result, SessionId, Slot, TableId};
 use ostraca_proto::control::{CommitRequest, Opaque};
 use ostraca_proto::{MasterLink, Repeat};
-use ostraca_runtime::{Backoff, Budget, Latest, Lease, Patience};
+use ostraca_runtime::{Backoff, Budget, Latest, Lease, Outbox, Patience};
 use ostraca_sstable::Files;
 use ostraca_store::Store;
 use ostraca_tablet::{RowLocks, Service, Shared};
@@ -33,6 +33,7 @@ pub struct Session {
     pub store: Store,
     pub log_store: Option<Store>,
     pub memory: MemoryPlan,
+    pub outbox: Outbox,
     pub shared: Arc<Shared>,
     pub master: Arc<MasterLink>,
     pub hosting: RwLock<Hosting>,
@@ -82,6 +83,7 @@ impl Session {
             store: store.clone(),
             log_store: log_store.clone(),
             memory: *memory,
+            outbox: server.outbox.clone(),
             shared: Arc::new(shared),
             master: server.master.clone(),
             hosting: RwLock::default(),

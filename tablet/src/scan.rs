@@ -89,6 +89,11 @@ impl Scan {
         if self.has_waited { wanted as usize } else { 0 }
     }
 
+    /// Lets go of the blocks that it has read ahead.
+    pub fn release_buffers(&mut self) {
+        (self.cursors, self.is_long) = (None, false);
+    }
+
     pub fn stats(&self) -> ScanStats {
         self.stats
     }

@@ -2,6 +2,7 @@
 //! rename. Tests reach them as users do, through gRPC.
 
 pub mod network;
+pub mod scene;
 pub mod simulation;
 
 use std::collections::BTreeSet;
@@ -13,7 +14,7 @@ use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::{FamilySettings, Result, Row};
 use ostraca_proto::v1::{CollectGarbageRequest, CollectGarbageResponse, TableStatus};
 use ostraca_runtime::Runtime;
-use ostraca_store::{Request, RequestKind, TestStore};
+use ostraca_store::{Request, RequestKind, Store, TestStore};
 
 use network::{Host, Network};
 
@@ -70,21 +71,23 @@ pub struct Machine {
     pub network: Network,
     /// The clients'.
     runtime: Runtime,
-    store: TestStore,
+    pub store: TestStore,
     pub settings: NodeSettings,
 }
 
 impl Machine {
     pub async fn start(&self, address: Host) -> Result<Live> {
+        self.start_on(address, self.store.handle()).await
+    }
+
+    async fn start_on(&self, address: Host, store: Store) -> Result<Live> {
         let runtime = Runtime::simulated(
             self.runtime.random(),
             self.runtime.now_micros(),
             self.network.of(address),
         );
         let listener = runtime.transport().listen(address).await.unwrap();
-        let node =
-            Node::start(listener, self.store.handle(), self.settings.clone(), runtime.clone())
-                .await?;
+        let node = Node::start(listener, store, self.settings.clone(), runtime.clone()).await?;
         let client = |through_gateway| {
             let (project, instance, runtime) = ("p".into(), "i".into(), Some(self.runtime.clone()));
             Client::with_options(

@@ -1,7 +1,7 @@
 //! Connections that can stall in either direction, or break.
 //!
 //! A stall delivers its bytes late. A break loses those in flight, after which the sender may
-//! repeat a message that did arrive.
+//! repeat a message that did arrive. And all that a connection carried can arrive again, later.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,7 +14,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use ostraca_runtime::{Connection, Listener, Transport};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 
 pub type Host = &'static str;
 
@@ -28,7 +28,20 @@ struct State {
     stalls: Vec<(Host, Host)>,
     last_end: u64,
     ends: BTreeMap<u64, EndState>,
+    /// By the id of the end that dialled.
+    said: BTreeMap<u64, Said>,
 }
+
+/// The start of what was sent on one connection.
+#[derive(Clone)]
+pub struct Said {
+    to: Host,
+    bytes: Vec<u8>,
+}
+
+const RECORDED_BYTES: usize = 128 << 10;
+/// More than a server sends on a connection that carries no call.
+const GREETING_BYTES: usize = 128;
 
 struct EndState {
     hosts: (Host, Host),
@@ -69,11 +82,32 @@ impl Network {
         any
     }
 
-    fn end(&self, pipe: DuplexStream, hosts: (Host, Host)) -> Box<dyn Connection> {
+    /// The connections that carried a master's orders, or a server's edits and no user's call.
+    /// Every message on these is meant to be safe to get late and twice.
+    pub fn repeatable(&self) -> Vec<Said> {
+        let is_repeatable = |said: &&Said| {
+            let text = String::from_utf8_lossy(&said.bytes);
+            text.contains("existing")
+                || (text.contains("known_version") && !text.contains("projects/"))
+        };
+        self.0.lock().said.values().filter(is_repeatable).cloned().collect()
+    }
+
+    /// Says it all again on a new connection. Returns whether any call was answered.
+    pub async fn repeat(&self, said: Said) -> bool {
+        let Ok(connection) = self.of("echo").connect(said.to).await else { return false };
+        let ((mut reader, mut writer), mut answers) = (tokio::io::split(connection), Vec::new());
+        let talk =
+            async { tokio::join!(writer.write_all(&said.bytes), reader.read_to_end(&mut answers)) };
+        tokio::time::timeout(std::time::Duration::from_secs(2), talk).await.ok();
+        answers.len() > GREETING_BYTES
+    }
+
+    fn end(&self, pipe: DuplexStream, hosts: (Host, Host)) -> End {
         let state = &mut *self.0.lock();
         state.last_end += 1;
         state.ends.insert(state.last_end, EndState { hosts, is_broken: false, reader: None });
-        Box::new(End { pipe, id: state.last_end, network: self.clone() })
+        End { pipe, id: state.last_end, network: self.clone() }
     }
 }
 
@@ -101,9 +135,11 @@ impl Transport for Interface {
         let (host, backlog) = found.ok_or(io::ErrorKind::ConnectionRefused)?;
         let (near, far) = tokio::io::duplex(64 << 10);
         backlog
-            .unbounded_send(self.network.end(far, (self.host, host)))
+            .unbounded_send(Box::new(self.network.end(far, (self.host, host))))
             .or(Err(io::ErrorKind::ConnectionRefused))?;
-        Ok(self.network.end(near, (host, self.host)))
+        let near = self.network.end(near, (host, self.host));
+        self.network.0.lock().said.insert(near.id, Said { to: host, bytes: Vec::new() });
+        Ok(Box::new(near))
     }
 }
 
@@ -141,7 +177,11 @@ impl AsyncWrite for End {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.pipe).poll_write(context, bytes)
+        let written = std::task::ready!(Pin::new(&mut self.pipe).poll_write(context, bytes))?;
+        if let Some(said) = self.network.0.lock().said.get_mut(&self.id) {
+            said.bytes.extend_from_slice(&bytes[..written.min(RECORDED_BYTES - said.bytes.len())]);
+        }
+        Poll::Ready(Ok(written))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

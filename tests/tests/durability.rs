@@ -7,20 +7,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use ostraca_client::{Filter, Query, Table, mutations};
+use ostraca_client::{Filter, Table, mutations};
 use ostraca_model::{Aggregator, ErrorKind, FamilySettings};
 use ostraca_proto::data::Idempotency;
 use ostraca_store::{PutFault, TestStore};
+use ostraca_tests::scene::put;
 use ostraca_tests::{Sim, all_rows, contents, fill, key};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
 const SYNC: Duration = Duration::from_millis(20);
-
-async fn put(table: &Table, row: &'static str, value: &'static str) -> ostraca_model::Result<()> {
-    table.mutate(row, vec![mutations::set("f", "q", 1000, value)]).await
-}
 
 /// Each row's counter, after checking that its two families agree on it.
 async fn counters(table: &Table) -> BTreeMap<Bytes, u64> {
@@ -273,41 +270,4 @@ fn a_failed_flush_loses_nothing_and_leaks_nothing() {
         assert_eq!(contents(&table).await, ["a f:q=1", "b f:q=2"]);
         live.assert_no_leaks().await;
     });
-}
-
-#[test]
-fn any_object_that_is_damaged_or_gone_is_named_in_an_error() {
-    let mut whole = Sim::new(0);
-    whole.run(async |live| {
-        let table = live.create("t", &["f"]).await;
-        put(&table, "flushed", "1").await.unwrap();
-        table.flush().await.unwrap();
-        live.gc().await;
-        for row in ["logged1", "logged2", "logged3"] {
-            put(&table, row, "2").await.unwrap();
-        }
-    });
-    let objects = whole.store.objects();
-    for (name, content) in
-        objects.iter().filter(|(name, _)| *name != "ostraca" && !name.starts_with("locks/"))
-    {
-        let mut flipped = content.to_vec();
-        flipped[content.len() / 2] ^= 1;
-        // Nothing records where a log ends, so the loss of its last two objects cannot be seen.
-        let removal = (!["log/1/2", "log/1/3"].contains(&name.as_str())).then_some(None);
-        for damage in [Some(flipped.into())].into_iter().chain(removal) {
-            let mut sim = Sim::new(0);
-            objects
-                .iter()
-                .for_each(|(name, content)| sim.store.tamper(name, Some(content.clone())));
-            sim.store.tamper(name, damage);
-            let error = sim
-                .power_on(async |machine| {
-                    machine.start("node").await?.client.table("t").read(Query::default()).await
-                })
-                .unwrap_err();
-            assert_eq!(error.kind(), &ErrorKind::DataLoss, "{name}: {error}");
-            assert!(error.to_string().contains(name), "{name}: {error}");
-        }
-    }
 }

@@ -103,6 +103,17 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     let batch = ostraca_wal::Batch { records: vec![(9, sample_record()), (2, sample_record())] };
     assert_pinned("log/1/0", &batch.encode(Incarnation(1), Slot(0), Commit(0)));
 
+    let directory = TestStore::default();
+    directory.set_appends(true);
+    let log = ostraca_wal::Log::start(directory.handle(), Incarnation(1));
+    for _ in 0..2 {
+        let records = [2, 9].map(|stream| log.append(stream, sample_record()).unwrap());
+        log.wait_until_durable(records[1].commit).await.unwrap();
+    }
+    assert_pinned("shared-slot", &directory.objects()["log/1/0"][..5 * 512]);
+    ostraca_wal::discard(&directory.handle(), Incarnation(1), Slot(0)).await.unwrap();
+    assert_pinned("gap", &directory.objects()["log/1/0"]);
+
     let store = TestStore::default();
     ostraca_wal::seal(&store.handle(), Incarnation(1), Slot(1)).await.unwrap();
     let runtime = Runtime::simulated(0, 1_000_000, Tcp);

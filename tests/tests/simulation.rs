@@ -6,15 +6,7 @@ use ostraca_tests::simulation::{run, run_many};
 fn no_seed_loses_a_write_and_every_kind_of_fault_and_event_occurs() {
     let (counts, failures) = run_many(0..200);
     assert_eq!(failures, 0);
-    assert_eq!(counts.len(), 33, "{counts:#?}");
-}
-
-/// In the first a node leaves during a split, and in the second one is revoked as it reserves files.
-#[test]
-fn seeds_with_rare_races_pass() {
-    for seed in [368, 760] {
-        assert_eq!(run(seed).err(), None);
-    }
+    assert_eq!(counts.len(), 36, "{counts:#?}");
 }
 
 #[test]

@@ -1,11 +1,12 @@
-//! What one slot holds: group commits, or a seal.
+//! What one slot holds: group commits, a seal, or a notice that it was given up.
 //!
 //! ```text
-//! slot     batch...                 (just one, unless the store can append)
+//! slot     batch, or in a directory several in sectors
 //! batch    envelope( index size (u32 LE) | incarnation | slot | commit
 //!                    | (stream | section size)... ) | section...
 //! section  length-prefixed record... | crc32c
 //! seal     envelope( incarnation | slot )
+//! gap      envelope( incarnation | slot )
 //! ```
 //!
 //! Records are grouped by stream, so that a successor need check only the streams it takes on.
@@ -16,19 +17,25 @@ use bytes::Bytes;
 use ostraca_model::codec::{
     Format, Malformed, Reader, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
 };
-use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot, slot_name};
+use ostraca_model::{Commit, Error, Incarnation, Result, Slot, slot_name};
+
+use crate::sectors;
 
 const BATCH: Format = Format { name: "log batch", magic: *b"OLOG", version: 1 };
-const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
+pub(crate) const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
+pub(crate) const GAP: Format = Format { name: "log gap", magic: *b"OGAP", version: 1 };
+
+const LONGEST_VARINT: usize = 10;
 
 /// Whether an object that starts with these bytes is a seal.
 pub fn is_seal(start: &[u8]) -> bool {
     start.starts_with(&SEAL.magic)
 }
 
-pub(crate) fn encode_seal(log: Incarnation, slot: Slot) -> Bytes {
+/// A seal or a gap.
+pub(crate) fn encode_notice(format: Format, log: Incarnation, slot: Slot) -> Bytes {
     let mut out = Vec::new();
-    SEAL.wrap(&mut out, |out| [log.0, slot.0].into_iter().for_each(|n| put_varint(out, n)));
+    format.wrap(&mut out, |out| [log.0, slot.0].into_iter().for_each(|n| put_varint(out, n)));
     out.into()
 }
 
@@ -39,6 +46,12 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Its encoding is no longer than this, wherever it goes.
+    pub(crate) fn most_bytes(&self) -> usize {
+        let records = self.records.iter().map(|(_, record)| record.len() + 3 * LONGEST_VARINT + 4);
+        Format::ENVELOPE_BYTES + 4 + 3 * LONGEST_VARINT + records.sum::<usize>()
+    }
+
     pub fn encode(mut self, log: Incarnation, slot: Slot, commit: Commit) -> Bytes {
         self.records.sort_by_key(|(stream, _)| *stream);
         let sections = || self.records.chunk_by(|a, b| a.0 == b.0);
@@ -72,79 +85,69 @@ pub(crate) struct SlotReader<'a, F> {
     pub wanted: &'a F,
 }
 
-/// A batch whose envelope has been checked.
-struct Opened<'a> {
-    commit: u64,
-    index: Reader<'a>,
-    rest: Reader<'a>,
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// `None` for a gap.
+    pub commits: Option<Range<u64>>,
+    /// Copies of the wanted streams.
+    pub batch: Batch,
 }
 
 impl<F: Fn(u64) -> bool> SlotReader<'_, F> {
-    /// Returns the numbers of the slot's commits, and copies of the wanted streams.
-    ///
-    /// A crash can tear one append, which was then never acknowledged. So in the log's last
-    /// slot, a bad batch is let go if it is not the first and no later one follows it.
-    pub fn read(&self, mut bytes: &[u8], is_last: bool) -> Result<(Range<u64>, Batch)> {
-        let name = slot_name(self.log, self.slot);
-        let first = self.open(&name, bytes)?.commit;
-        let (mut next, mut records) = (first, Vec::new());
-        while !bytes.is_empty() {
-            let read = self.open(&name, bytes).and_then(|batch| {
-                self.sections(batch, next).map_err(|fault| Error::damaged(&name, fault))
-            });
-            let may_be_torn =
-                |error: &Error| is_last && next > first && *error.kind() == ErrorKind::DataLoss;
-            match read {
-                Ok((found, rest)) => {
-                    records.extend(found);
-                    (next, bytes) = (next + 1, rest);
-                }
-                Err(error) if may_be_torn(&error) && !self.holds_commit_after(next, bytes) => break,
-                Err(error) => return Err(error),
+    pub fn read(&self, bytes: &[u8]) -> Result<Contents> {
+        let (name, mut contents) = (slot_name(self.log, self.slot), Contents::default());
+        if sectors::is_shared(bytes) {
+            let batches = sectors::unframe(bytes).map_err(|fault| Error::damaged(&name, fault))?;
+            // The first batch was there before the slot had its name.
+            let first = batches.first().map_or(&[][..], Vec::as_slice);
+            self.add_batch(&name, first, &mut contents)?;
+            for batch in batches.iter().skip(1) {
+                self.add_batch(&name, batch, &mut contents)?;
             }
+        } else if bytes != encode_notice(GAP, self.log, self.slot) {
+            self.add_batch(&name, bytes, &mut contents)?;
         }
-        Ok((first..next, Batch { records }))
+        Ok(contents)
     }
 
-    fn holds_commit_after(&self, commit: u64, bytes: &[u8]) -> bool {
-        let mut starts =
-            (0..bytes.len()).map(|at| &bytes[at..]).filter(|rest| rest.starts_with(&BATCH.magic));
-        starts.any(|rest| self.open("", rest).is_ok_and(|batch| batch.commit > commit))
-    }
-
-    fn open<'a>(&self, name: &str, bytes: &'a [u8]) -> Result<Opened<'a>> {
+    fn add_batch(&self, name: &str, bytes: &[u8], contents: &mut Contents) -> Result<()> {
         let index_size = bytes.get(8..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default();
-        let (envelope, rest) = bytes
+        let (envelope, sections) = bytes
             .split_at_checked(Format::ENVELOPE_BYTES + 4 + u32::from_le_bytes(index_size) as usize)
             .ok_or_else(|| Error::damaged(name, "it is cut short"))?;
         let mut index = Reader(&BATCH.unwrap(name, envelope)?[4..]);
         match [index.varint(), index.varint(), index.varint()] {
-            [Ok(log), Ok(slot), Ok(commit)] if (log, slot) == (self.log.0, self.slot.0) => {
-                Ok(Opened { commit, index, rest: Reader(rest) })
+            [Ok(log), Ok(slot), Ok(commit)]
+                if (log, slot) == (self.log.0, self.slot.0)
+                    && contents.commits.get_or_insert(commit..commit).end == commit =>
+            {
+                contents
+                    .commits
+                    .iter_mut()
+                    .for_each(|commits| commits.end = commit.wrapping_add(1));
             }
-            _ => Err(Error::damaged(name, "it belongs in another place")),
+            _ => return Err(Error::damaged(name, "it belongs in another place")),
         }
+        self.add_sections(index, Reader(sections), &mut contents.batch)
+            .map_err(|fault| Error::damaged(name, fault))
     }
 
-    /// Also returns what follows the batch.
-    fn sections<'a>(
+    fn add_sections(
         &self,
-        mut batch: Opened<'a>,
-        commit: u64,
-    ) -> Result<(Records, &'a [u8]), Malformed> {
-        let mut records = Vec::new();
-        while !batch.index.0.is_empty() {
-            let (stream, size) = (batch.index.varint()?, batch.index.varint()?);
-            let section = batch.rest.take(size as usize)?;
+        mut index: Reader<'_>,
+        mut sections: Reader<'_>,
+        batch: &mut Batch,
+    ) -> Result<(), Malformed> {
+        while !index.0.is_empty() {
+            let (stream, size) = (index.varint()?, index.varint()?);
+            let section = sections.take(size as usize)?;
             if (self.wanted)(stream) {
                 let mut section = Reader(strip_checksum(section).ok_or(Malformed)?);
                 while !section.0.is_empty() {
-                    records.push((stream, Bytes::copy_from_slice(section.sized()?)));
+                    batch.records.push((stream, Bytes::copy_from_slice(section.sized()?)));
                 }
             }
         }
-        (batch.commit == commit).then_some((records, batch.rest.0)).ok_or(Malformed)
+        Ok(())
     }
 }
-
-type Records = Vec<(u64, Bytes)>;

@@ -5,12 +5,14 @@
 //! its seal, and the old writer can never acknowledge another.
 
 mod batch;
+mod layout;
 mod log;
 mod recovery;
+mod sectors;
 
 pub use batch::{Batch, is_seal};
 pub use log::{Log, Position};
-pub use recovery::{find_end, leftovers, replay, seal};
+pub use recovery::{discard, find_end, leftovers, replay, seal};
 
 /// The most slots being written at once. Recovery relies on it to tell a lost slot from the end.
 const MOST_IN_FLIGHT: usize = 2;

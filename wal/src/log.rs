@@ -28,11 +28,11 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
+use crate::layout::{Layout, Write};
 use crate::{Batch, MOST_IN_FLIGHT};
 
 const FULL_BATCH_BYTES: u64 = 4 << 20;
-/// Where the store can append, a slot takes batches until it holds this much.
-const SHARED_SLOT_BYTES: u64 = 1 << 20;
+
 /// A put that takes this many times the usual is sent again: the paper's second log thread.
 const HEDGE_FACTOR: u32 = 4;
 const SOONEST_HEDGE: Duration = Duration::from_millis(100);
@@ -41,6 +41,7 @@ const SOONEST_HEDGE: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub commit: Commit,
+    /// It lies in this slot or a later one.
     pub slot: Slot,
     /// The size of all the records before it.
     pub bytes: u64,
@@ -69,56 +70,34 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    closed: VecDeque<Closed>,
+    full: VecDeque<(Commit, Batch)>,
     gathering: Batch,
-    /// `next.bytes` when the gathering batch, and its slot, began.
+    /// `next.bytes` when the gathering batch began.
     batch_start: u64,
-    slot_start: u64,
-    /// Zero gives each batch a slot of its own.
-    shared_slot_bytes: u64,
     next: Position,
 }
 
-struct Closed {
-    batch: Batch,
-    at: Position,
-    starts_slot: bool,
-    ends_slot: bool,
-}
-
 impl Queue {
-    fn close_batch(&mut self) {
-        let (at, starts_slot) = (self.next, self.batch_start == self.slot_start);
-        let ends_slot = at.bytes - self.slot_start >= self.shared_slot_bytes;
-        self.closed.push_back(Closed {
-            batch: std::mem::take(&mut self.gathering),
-            at,
-            starts_slot,
-            ends_slot,
-        });
-        (self.next.commit, self.batch_start) = (at.commit.next(), at.bytes);
-        if ends_slot {
-            (self.next.slot, self.slot_start) = (at.slot.next(), at.bytes);
-        }
+    fn close_batch(&mut self) -> (Commit, Batch) {
+        let commit = self.next.commit;
+        (self.next.commit, self.batch_start) = (commit.next(), self.next.bytes);
+        (commit, std::mem::take(&mut self.gathering))
     }
 
-    /// Only a new slot may be started beside another put.
-    fn take(&mut self, is_idle: bool) -> Option<Closed> {
-        if is_idle && self.closed.is_empty() && !self.gathering.records.is_empty() {
-            self.close_batch();
-        }
-        self.closed.pop_front_if(|closed| is_idle || closed.starts_slot)
+    /// Only a full batch, which has a slot to itself, may be started beside another put.
+    fn take(&mut self, is_idle: bool) -> Option<(Commit, Batch)> {
+        let is_due = is_idle && !self.gathering.records.is_empty();
+        self.full.pop_front().or_else(|| is_due.then(|| self.close_batch()))
     }
 }
 
 impl Log {
     /// `id` must already be in the manifest, so that a successor can find this log.
     pub fn start(store: Store, id: Incarnation) -> Self {
-        let shared_slot_bytes = if store.can_append() { SHARED_SLOT_BYTES } else { 0 };
         let shared = Arc::new(Shared {
             store,
             id,
-            queue: Mutex::new(Queue { shared_slot_bytes, ..Queue::default() }),
+            queue: Mutex::default(),
             appended: Notify::new(),
             durable_below: AtomicU64::new(0),
             finished_below: Mutex::default(),
@@ -143,7 +122,8 @@ impl Log {
         let is_first = queue.gathering.records.len() == 1;
         let is_full = queue.next.bytes - queue.batch_start >= FULL_BATCH_BYTES;
         if is_full {
-            queue.close_batch();
+            let closed = queue.close_batch();
+            queue.full.push_back(closed);
         }
         drop(queue);
         if is_first || is_full {
@@ -196,31 +176,30 @@ impl Drop for Log {
 
 impl Shared {
     async fn write_batches(self: Arc<Self>) {
-        let (mut in_flight, mut offset, mut is_appending) = (FuturesOrdered::new(), 0, false);
+        let mut layout = Layout::new(self.id, self.store.appendable_bytes());
+        let (mut in_flight, mut is_appending) = (FuturesOrdered::new(), false);
         loop {
             // Nothing starts beside an append, which would take the next slot for a seal.
             while in_flight.len() < if is_appending { 1 } else { MOST_IN_FLIGHT } {
-                let Some(closed) = self.queue.lock().take(in_flight.is_empty()) else { break };
-                let Closed { batch, at, starts_slot, ends_slot } = closed;
-                let content = batch.encode(self.id, at.slot, at.commit);
-                let start = if starts_slot { 0 } else { offset };
-                (offset, is_appending) = (start + content.len() as u64, !starts_slot);
-                let settled = self.settle(at.slot, start, content);
-                in_flight.push_back(async move { (at, ends_slot, settled.await) });
+                let Some((commit, batch)) = self.queue.lock().take(in_flight.is_empty()) else {
+                    break;
+                };
+                let (write, open_slot) = (layout.place(batch, commit), layout.open_slot());
+                (self.queue.lock().next.slot, is_appending) = (open_slot, write.offset > 0);
+                let settled = self.settle(write);
+                in_flight.push_back(async move { (commit, open_slot, settled.await) });
             }
             tokio::select! {
                 biased;
-                Some((at, ends_slot, outcome)) = in_flight.next() => {
+                Some((commit, open_slot, outcome)) = in_flight.next() => {
                     if outcome == Outcome::Lost {
                         let error = Error::fenced(format!("another server has sealed log {}", self.id));
                         self.report(Some(error.clone()));
                         self.fenced.set(error).ok();
                         return;
                     }
-                    if ends_slot {
-                        *self.finished_below.lock() = at.slot.next();
-                    }
-                    self.durable_below.store(at.commit.next().0, Release);
+                    *self.finished_below.lock() = open_slot;
+                    self.durable_below.store(commit.next().0, Release);
                     self.report(None);
                 }
                 () = self.appended.notified() => {}
@@ -234,7 +213,7 @@ impl Shared {
     }
 
     /// A commit cannot be skipped or replaced, so its bytes are sent until the store decides.
-    async fn settle(&self, slot: Slot, offset: u64, content: Bytes) -> Outcome {
+    async fn settle(&self, Write { slot, offset, content }: Write) -> Outcome {
         let (name, next_name) = (slot_name(self.id, slot), slot_name(self.id, slot.next()));
         let mut backoff = Backoff::default();
         loop {

@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt, stream};
 use ostraca_model::{Error, Incarnation, Result, Slot, slot_name};
 use ostraca_store::{Outcome, Store};
 
-use crate::batch::{SlotReader, encode_seal, is_seal};
+use crate::batch::{Contents, GAP, SEAL, SlotReader, encode_notice, is_seal};
 use crate::{Batch, MOST_IN_FLIGHT};
 
 const PROBES_IN_FLIGHT: usize = 64;
@@ -30,7 +30,8 @@ pub async fn seal(store: &Store, log: Incarnation, floor: Slot) -> Result<Slot> 
     loop {
         let (slot, is_sealed) = find_end(store, log, from).await?;
         if is_sealed
-            || store.create(&slot_name(log, slot), encode_seal(log, slot)).await? == Outcome::Won
+            || store.create(&slot_name(log, slot), encode_notice(SEAL, log, slot)).await?
+                == Outcome::Won
         {
             return Ok(slot);
         }
@@ -72,13 +73,25 @@ pub fn replay<'a>(
     slots_in_flight: usize,
 ) -> impl Stream<Item = Result<Batch>> + Send + 'a {
     let read = move |slot| async move {
-        let content = store.read_existing(&slot_name(log, slot)).await?;
-        Ok((slot, SlotReader { log, slot, wanted }.read(&content, slot.next() == slots.end)?))
+        let name = slot_name(log, slot);
+        let mut content = store.read_existing(&name).await?;
+        loop {
+            let damage = match (SlotReader { log, slot, wanted }).read(&content) {
+                Ok(contents) => return Ok((slot, contents)),
+                Err(damage) => damage,
+            };
+            // Its writer may still be running, and a file can be read halfway through a write.
+            if std::mem::replace(&mut content, store.read_existing(&name).await?) == content {
+                return Err(damage);
+            }
+        }
     };
     let mut next_commit = None;
-    let check_unbroken = move |read: Result<(Slot, (Range<u64>, Batch))>| {
-        let (slot, (commits, batch)) = read?;
-        if next_commit.replace(commits.end).is_some_and(|next| next != commits.start) {
+    let check_unbroken = move |read: Result<(Slot, Contents)>| {
+        let (slot, Contents { commits, batch }) = read?;
+        let expected =
+            std::mem::replace(&mut next_commit, commits.as_ref().map(|commits| commits.end));
+        if expected.zip(commits).is_some_and(|(next, commits)| next != commits.start) {
             return Err(Error::damaged(slot_name(log, Slot(slot.0 - 1)), "it is cut short"));
         }
         Ok(batch)
@@ -88,6 +101,14 @@ pub fn replay<'a>(
         .map(read)
         .buffered(slots_in_flight)
         .map(check_unbroken)
+}
+
+/// Puts a gap in place of a damaged or missing slot, and so gives up the writes that it held.
+/// The log's writer must have been revoked.
+pub async fn discard(store: &Store, log: Incarnation, slot: Slot) -> Result<()> {
+    let (name, gap) = (slot_name(log, slot), encode_notice(GAP, log, slot));
+    let replaced = store.swap(&name, store.read(&name).await?.as_ref(), gap).await?;
+    replaced.map(drop).ok_or_else(|| Error::precondition(format!("{name} has just been changed")))
 }
 
 async fn first_without_batch(

@@ -7,10 +7,11 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use ostraca_model::{ErrorKind, Incarnation, Result, Slot};
 use ostraca_store::{PutFault, RequestKind, Store, TestStore};
-use ostraca_wal::{Log, replay, seal};
+use ostraca_wal::{Log, discard, replay, seal};
 use tokio::time::{Instant, sleep};
 
 const ID: Incarnation = Incarnation(1);
+const SECTOR: usize = 512;
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
 fn start() -> (TestStore, Log) {
@@ -112,7 +113,7 @@ async fn a_sealed_log_acknowledges_nothing_more() {
 #[tokio::test(start_paused = true)]
 async fn small_and_large_batches_mix_in_appended_slots() {
     let (store, log) = start_appending();
-    let sizes = [1, 1, 5 << 20, 5 << 20, 1, 600 << 10, 600 << 10, 1, 5 << 20, 1];
+    let sizes = [1, 1, 5 << 20, 5 << 20, 1, 5 << 10, 5 << 10, 1, 5 << 20, 1];
     let records: Vec<Bytes> = (0..).zip(sizes).map(|(n, size)| vec![n; size].into()).collect();
     let writers = (0..).zip(&records).map(async |(n, record)| {
         sleep(ROUND_TRIP * n * 2 / 3).await;
@@ -122,31 +123,74 @@ async fn small_and_large_batches_mix_in_appended_slots() {
     assert!(recover(&store).await.unwrap() == records);
 }
 
+/// A slot of three batches, of which the last takes three sectors.
+async fn shared_slot() -> (TestStore, Vec<Bytes>, Bytes) {
+    let (store, log) = start_appending();
+    let records = vec!["a".into(), "b".into(), Bytes::from(vec![0; 1200])];
+    for record in &records {
+        write(&log, record.clone()).await.unwrap();
+    }
+    let slot = store.objects()["log/1/0"].clone();
+    (store, records, slot)
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_flipped_bit_or_truncation_shortens_a_shared_slot() {
+    let (store, records, whole) = shared_slot().await;
+    let flipped = (0..7 * SECTOR * 8).map(|bit| {
+        let mut damaged = whole.to_vec();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        Bytes::from(damaged)
+    });
+    for content in flipped.chain((0..whole.len()).map(|end| whole.slice(..end))) {
+        store.tamper("log/1/0", Some(content));
+        match recover(&store).await {
+            Ok(found) => assert_eq!(found, records),
+            Err(error) => assert!(error.is_about("log/1/0"), "{error}"),
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn only_the_very_last_append_may_be_torn() {
-    let (store, log) = start_appending();
-    let mut ends = Vec::new();
-    for record in ["a", "b", "c"] {
-        write(&log, record).await.unwrap();
-        ends.push(store.objects()["log/1/0"].len());
-    }
-    let whole = store.objects()["log/1/0"].clone();
-    for at in 0..whole.len() {
-        let mut damaged = whole.to_vec();
-        damaged[at] ^= 1;
-        store.tamper("log/1/0", Some(damaged.into()));
-        match recover(&store).await {
-            Ok(records) => assert!(at >= ends[1] && records == ["a", "b"]),
-            Err(error) => assert!(at < ends[1] && error.kind() == &ErrorKind::DataLoss),
+    let (store, records, whole) = shared_slot().await;
+    for blanks in 1..1 << 5 {
+        let mut torn = whole.to_vec();
+        for (_, sector) in
+            (0..5).zip(torn.chunks_mut(SECTOR)).filter(|(at, _)| blanks >> at & 1 == 1)
+        {
+            sector.fill(0);
+        }
+        store.tamper("log/1/0", Some(torn.into()));
+        match blanks & 0b111 {
+            0b000 | 0b100 => assert_eq!(recover(&store).await.unwrap(), records[..2]),
+            // A disk that has forgotten the start of every later batch leaves nothing to go by.
+            0b110 => {}
+            _ => assert!(recover(&store).await.unwrap_err().is_about("log/1/0")),
         }
     }
 
     let (store, log) = start_appending();
-    for record in [vec![0], vec![1; 1 << 20], vec![2]] {
+    write(&log, "a").await.unwrap();
+    let early = store.objects()["log/1/0"].clone();
+    for record in [vec![1], vec![2; 1 << 20]] {
         write(&log, record).await.unwrap();
     }
-    store.tamper("log/1/0", Some(store.objects()["log/1/0"].slice(..ends[0])));
-    assert_eq!(recover(&store).await.unwrap_err().kind(), &ErrorKind::DataLoss);
+    store.tamper("log/1/0", Some(early));
+    assert!(recover(&store).await.unwrap_err().is_about("log/1/0"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_discarded_slot_costs_only_its_own_records() {
+    for damage in [None, Some("damaged".into())] {
+        let (store, log) = start();
+        for record in ["a", "b", "c", "d"] {
+            write(&log, record).await.unwrap();
+        }
+        store.tamper("log/1/1", damage);
+        discard(&store.handle(), ID, Slot(1)).await.unwrap();
+        assert_eq!(recover(&store).await.unwrap(), ["a", "c", "d"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

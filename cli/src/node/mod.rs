@@ -1,5 +1,6 @@
 //! A node from start to stop.
 
+mod listen;
 mod reach;
 mod settings;
 mod stay;
@@ -7,33 +8,25 @@ mod stay;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use ostraca_client::routing::Router;
-use ostraca_gateway::{Gateway, ManifestLocator};
+use ostraca_gateway::{Allowances, Gateway, ManifestLocator};
 use ostraca_locks::LockService;
 use ostraca_manifest::Follower;
 use ostraca_master::{MasterSeat, MasterSettings};
 use ostraca_model::{Error, ErrorKind, Result, Roles};
+use ostraca_proto::MasterLink;
 use ostraca_proto::control::master_server::MasterServer;
 use ostraca_proto::control::node_server::NodeServer;
 use ostraca_proto::control::tablet_server_server::TabletServerServer;
 use ostraca_proto::rows::rows_server::RowsServer;
-use ostraca_proto::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MasterLink};
-use ostraca_runtime::{Listener, Runtime, Task};
+use ostraca_runtime::{Budget, Listener, Runtime, Task};
 use ostraca_store::Store;
 use ostraca_tablet_server::{MemoryPlan, TabletServer};
 use tokio::sync::{SetOnce, oneshot};
 use tonic::service::Routes;
-use tonic::transport::Server;
 
 pub use settings::NodeSettings;
 
-/// What a request that is waiting for memory may have sent meanwhile.
-const STREAM_WINDOW_BYTES: u32 = 512 << 10;
-/// So few that waiting requests cannot fill the connection's window and starve an admitted one.
-const STREAMS_PER_CONNECTION: u32 = CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES - 48;
-/// Frees what a vanished client's half-sent requests and unread scans hold.
-const KEEPALIVE: Duration = Duration::from_secs(60);
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 /// Dropping it ends the node as a crash would.
@@ -41,7 +34,7 @@ pub struct Node {
     parts: Arc<Parts>,
     life: Task<Result<()>>,
     stop_serving: oneshot::Sender<()>,
-    serving: Task<Result<(), tonic::transport::Error>>,
+    serving: Task<()>,
 }
 
 /// What stays the same from one of the node's sessions to the next.
@@ -99,7 +92,7 @@ impl Node {
             epilogue: SetOnce::new(),
         });
         let (stop_serving, stop) = oneshot::channel();
-        let serving = Task::spawn(serve(parts.routes(memory), listener, stop));
+        let serving = Task::spawn(listen::serve(parts.routes(memory), listener, stop));
         let mut node = Self {
             parts: parts.clone(),
             life: Task::spawn(parts.clone().live()),
@@ -119,7 +112,7 @@ impl Node {
         tokio::select! {
             biased;
             Err(error) = &mut self.life => error,
-            ended = &mut self.serving => Error::new(ErrorKind::Internal, format!("the server stopped: {ended:?}")),
+            () = &mut self.serving => Error::new(ErrorKind::Internal, "the listener has closed"),
         }
     }
 
@@ -135,22 +128,31 @@ impl Node {
 
 impl Parts {
     fn routes(&self, memory: MemoryPlan) -> Routes {
-        let router =
-            Router::new(self.runtime.clone(), self.locator.clone(), Some(self.tablets.clone()));
+        let answers = self.tablets.outbox().clone();
+        let (lobby, requests) =
+            (Budget::new(memory.lobby_bytes), Budget::new(memory.request_bytes));
+        let clients = Allowances { lobby, requests, answers: answers.clone() };
+        let peers = Allowances { requests: self.tablets.call_budget().clone(), ..clients.clone() };
+        let router = Router::new(
+            self.runtime.clone(),
+            self.locator.clone(),
+            Some(self.tablets.clone()),
+            answers,
+        );
         let gateway =
             Gateway::new(router, self.locator.clone(), self.master.clone(), self.runtime.clone());
         // A node without the role still answers for the cluster's state.
         let public = if self.roles.gateway {
-            gateway.routes(memory.request_bytes)
+            gateway.routes(&clients)
         } else {
-            gateway.admin_routes()
+            gateway.admin_routes(&clients)
         };
         let largest = ostraca_model::limits::MESSAGE_BYTES + (1 << 20);
         public
             .add_service(NodeServer::from_arc(self.locator.clone()))
-            .add_service(
+            .add_service(peers.guard(
                 RowsServer::from_arc(self.tablets.clone()).max_decoding_message_size(largest),
-            )
+            ))
             .add_service(
                 MasterServer::from_arc(self.seat.clone()).max_decoding_message_size(usize::MAX),
             )
@@ -159,29 +161,4 @@ impl Parts {
                     .max_decoding_message_size(usize::MAX),
             )
     }
-}
-
-async fn serve(
-    routes: Routes,
-    listener: Listener,
-    stop: oneshot::Receiver<()>,
-) -> Result<(), tonic::transport::Error> {
-    let connections = listener.connections.then(async |accepted| {
-        if let Err(error) = &accepted {
-            tracing::warn!("cannot accept a connection: {error}");
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        accepted
-    });
-    Server::builder()
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE))
-        .serve_with_incoming_shutdown(routes.prepare(), connections, async {
-            stop.await.unwrap_or(())
-        })
-        .await
 }

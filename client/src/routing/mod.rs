@@ -14,7 +14,7 @@ use std::time::Duration;
 use ostraca_model::{Error, ErrorKind, Incarnation, Peer, Result, SessionId};
 use ostraca_proto::Routes;
 use ostraca_proto::rows::{Call, LocalServer, Outcome, Owner, Work};
-use ostraca_runtime::{Patience, Runtime, SharedFetch, uninterrupted};
+use ostraca_runtime::{Outbox, Patience, Runtime, SharedFetch, uninterrupted};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{sleep, timeout};
 
@@ -37,6 +37,8 @@ pub struct Router {
     runtime: Runtime,
     locator: Arc<dyn Locator>,
     local: Option<Arc<dyn LocalServer>>,
+    /// For the pages that reads fetch before they are asked for.
+    outbox: Outbox,
     tables: RwLock<HashMap<String, Arc<Cached>>>,
     remotes: Mutex<BTreeMap<SessionId, Arc<Remote>>>,
 }
@@ -70,8 +72,10 @@ impl Router {
         runtime: Runtime,
         locator: Arc<dyn Locator>,
         local: Option<Arc<dyn LocalServer>>,
+        outbox: Outbox,
     ) -> Arc<Self> {
         Arc::new(Self {
+            outbox,
             runtime,
             locator,
             local,

@@ -10,9 +10,13 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::{BoxStream, StreamExt};
 use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet, limits};
+use ostraca_proto::SCAN_WINDOW_BYTES;
 use ostraca_proto::data::{Dialect, ReadRowsRequest, check_nesting, parse_filter, parse_row_set};
-use ostraca_proto::rows::{Outcome, Page, Read, Sample, Work};
-use ostraca_runtime::Task;
+use ostraca_proto::rows::{
+    FULL_PAGE_BYTES, Outcome, Page, Read, SMALL_PAGE_BYTES, Sample, Work, likely_page_bytes,
+    outbox_is_full,
+};
+use ostraca_runtime::{Charge, Task};
 
 use super::{Routed, Server, wrong_answer};
 
@@ -26,9 +30,12 @@ pub struct Reader {
     current: Leg,
     /// What no leg has taken yet.
     unassigned: Option<RowSet>,
-    ahead: VecDeque<Task<(Leg, Result<Option<Page>>)>>,
+    ahead: VecDeque<(Task<Started>, Charge)>,
     most_ahead: usize,
 }
+
+/// A leg, and its first page.
+type Started = (Leg, Result<Option<Page>>);
 
 struct Leg {
     routed: Routed,
@@ -37,7 +44,8 @@ struct Leg {
     read: Read,
     /// The stretch that is being read, and its owner.
     stretch: (RowRange, Incarnation),
-    pages: Option<(BoxStream<'static, Result<Page>>, bool)>,
+    /// A stream from another process has room set aside for its window.
+    pages: Option<(BoxStream<'static, Result<Page>>, Option<Charge>)>,
     has_begun: bool,
     failure: Option<Error>,
 }
@@ -56,7 +64,14 @@ impl Routed {
         }
         let (filter, reversed, limit) =
             (request.filter, request.reversed, (limit > 0).then_some(limit));
-        let read = Read { spans: Vec::new(), filter, reversed, limit, dialect: dialect.into() };
+        let read = Read {
+            spans: Vec::new(),
+            filter,
+            reversed,
+            limit,
+            dialect: dialect.into(),
+            wants_small_pages: false,
+        };
         let most_ahead = if is_lookup(&rows) { LOOKUPS_AHEAD } else { SCANS_AHEAD };
         // Pages cannot be cut short, so a read with a limit asks one server at a time.
         let first = (limit.is_none() && self.routes.stretches.len() > 1)
@@ -132,30 +147,42 @@ impl Reader {
         if !self.current.is_finished() {
             return self.current.next().await;
         }
-        let Some(started) = self.ahead.pop_front() else { return Ok(None) };
-        let (leg, first_page) = started.await;
+        let (leg, first_page) = match self.ahead.pop_front() {
+            Some((started, _room)) => started.await,
+            None => match self.next_leg() {
+                Some(leg) => Box::pin(leg.start()).await,
+                None => return Ok(None),
+            },
+        };
         let before = std::mem::replace(&mut self.current, leg);
         self.current.check_same_table(&before.routed)?;
         first_page
     }
 
     fn start_legs(&mut self) {
-        let Leg { routed, read, .. } = &self.current;
         while self.ahead.len() < self.most_ahead
-            && let Some(rows) =
-                self.unassigned.as_mut().and_then(|rows| routed.take_stretch(rows, read.reversed))
+            && self.unassigned.as_ref().is_some_and(|rows| !rows.is_empty())
+            && let Some(room) = self.current.routed.router.outbox.reserve(0)
+            && let Some(leg) = self.next_leg()
         {
-            let mut leg = Leg::new(routed.clone(), rows, read.clone());
-            leg.routed.patience.restart();
-            self.ahead.push_back(Task::spawn(async move {
-                let first_page = leg.next().await;
-                (leg, first_page)
-            }));
+            room.grow(likely_page_bytes(&leg.rows, None));
+            self.ahead.push_back((Task::spawn(leg.start()), room));
         }
+    }
+
+    fn next_leg(&mut self) -> Option<Leg> {
+        let Leg { routed, read, .. } = &self.current;
+        let rows = routed.take_stretch(self.unassigned.as_mut()?, read.reversed)?;
+        Some(Leg::new(routed.clone(), rows, read.clone()))
     }
 }
 
 impl Leg {
+    async fn start(mut self) -> Started {
+        self.routed.patience.restart();
+        let first_page = self.next().await;
+        (self, first_page)
+    }
     fn new(routed: Routed, rows: RowSet, read: Read) -> Self {
         Self {
             routed,
@@ -202,32 +229,54 @@ impl Leg {
 
     async fn attempt(&mut self) -> Result<Page> {
         if self.pages.is_none() {
-            let work = self.work_for_next_stretch();
+            let read = self.read_of_next_stretch();
             let (routed, owner) = (&self.routed, self.stretch.1);
             let is_short = self.read.limit.is_some_and(|limit| limit <= SHORT_READ_ROWS)
                 || is_lookup(&self.rows);
             if is_short && !self.has_begun {
-                let Outcome::Page(page) = routed.send(owner, work).await? else {
-                    return Err(wrong_answer());
-                };
-                return Ok(page);
+                return self.one_page(read).await;
             }
             self.pages = Some(match routed.server(owner)? {
-                Server::Local(server) => (server.scan(routed.call(work)).await?, false),
-                Server::Remote(server) => (
-                    Box::pin(routed.unless_lost(owner, server.scan(routed.call(work)))).await?,
-                    true,
-                ),
+                Server::Local(server) => (server.scan(routed.call(Work::Read(read))).await?, None),
+                Server::Remote(server) => {
+                    let room =
+                        routed.router.outbox.reserve(SCAN_WINDOW_BYTES as usize + FULL_PAGE_BYTES);
+                    if room.is_none() {
+                        return self.one_page(read).await;
+                    }
+                    let scan = server.scan(routed.call(Work::Read(read)));
+                    (Box::pin(routed.unless_lost(owner, scan)).await?, room)
+                }
             });
         }
-        let (pages, is_remote) = self.pages.as_mut().expect("it was just opened");
+        let (pages, window) = self.pages.as_mut().expect("it was just opened");
         let page = async {
             pages.next().await.unwrap_or_else(|| Err(Error::unavailable("the read was cut short")))
         };
-        if *is_remote { self.routed.unless_lost(self.stretch.1, page).await } else { page.await }
+        if window.is_some() {
+            self.routed.unless_lost(self.stretch.1, page).await
+        } else {
+            page.await
+        }
     }
 
-    fn work_for_next_stretch(&mut self) -> Work {
+    async fn one_page(&mut self, mut read: Read) -> Result<Page> {
+        let (outbox, bytes) =
+            (&self.routed.router.outbox, likely_page_bytes(&self.rows, read.limit));
+        let is_remote = self.routed.routes.local != Some(self.stretch.1);
+        // A server in this process keeps its own pages within the same outbox.
+        let room = (is_remote && bytes > SMALL_PAGE_BYTES).then(|| outbox.reserve(bytes));
+        read.wants_small_pages = matches!(room, Some(None));
+        if read.wants_small_pages && !self.has_begun && outbox.is_full() {
+            return Err(outbox_is_full());
+        }
+        match self.routed.send(self.stretch.1, Work::Read(read)).await? {
+            Outcome::Page(page) => Ok(page),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    fn read_of_next_stretch(&mut self) -> Read {
         let (routes, reversed) = (&self.routed.routes, self.read.reversed);
         let mut ranges = self.rows.in_order(reversed).peekable();
         let stretch =
@@ -237,7 +286,7 @@ impl Leg {
             ranges.map(|range| range.intersect(&bounds)).take_while(|part| !part.is_empty());
         let spans = parts.map(Into::into).collect();
         self.stretch = (bounds, routes.owner(stretch));
-        Work::Read(Read { spans, ..self.read.clone() })
+        Read { spans, ..self.read.clone() }
     }
 
     fn advance(&mut self, mut page: Page) -> Page {

@@ -19,9 +19,8 @@ use prost::Message;
 use tonic::metadata::MetadataMap;
 
 use super::{Encoded, ReadRowsResponse};
+use crate::rows::FULL_PAGE_BYTES;
 
-/// Small enough to stay in the processor's cache on its way to the socket.
-const FULL_MESSAGE_BYTES: usize = 256 << 10;
 /// Leaves room below 4 MiB for a key, a qualifier and the rows that came before.
 const PIECE_BYTES: usize = 3 << 20;
 
@@ -75,6 +74,7 @@ pub struct ChunkEncoder {
     qualifier: Vec<u8>,
     head: Vec<u8>,
     next_capacity: usize,
+    full_bytes: usize,
 }
 
 impl ChunkEncoder {
@@ -92,12 +92,18 @@ impl ChunkEncoder {
             qualifier: Vec::new(),
             head: Vec::new(),
             next_capacity: 0,
+            full_bytes: FULL_PAGE_BYTES,
         }
     }
 
-    /// Saves growing the first message, if this many rows are likely.
-    pub fn expect_rows(&mut self, rows: usize) {
-        self.next_capacity = FULL_MESSAGE_BYTES.min(rows.saturating_mul(1152));
+    /// Saves growing the first message.
+    pub fn expect_bytes(&mut self, bytes: usize) {
+        self.next_capacity = bytes;
+    }
+
+    /// A message ends with the row that brings it to this size.
+    pub fn limit_messages(&mut self, bytes: usize) {
+        self.full_bytes = bytes;
     }
 
     /// The key of the last row that had a cell.
@@ -114,7 +120,7 @@ impl ChunkEncoder {
     fn cut_before_row(&mut self) {
         if self.row_start > 0 {
             let row = self.message.split_off(self.row_start);
-            self.next_capacity = self.message.len().min(FULL_MESSAGE_BYTES) / 8 * 9;
+            self.next_capacity = self.message.len();
             self.ready.push_back(Encoded(std::mem::replace(&mut self.message, row).into()));
             self.chunk_start = self.chunk_start.saturating_sub(self.row_start);
             self.row_start = 0;
@@ -153,7 +159,8 @@ impl ChunkEncoder {
 
     fn put_chunk(&mut self, value: &[u8]) {
         let size = self.head.len() + 1 + varint_bytes(value.len() as u64) + value.len();
-        self.message.reserve(std::mem::take(&mut self.next_capacity).max(size + 8));
+        let likely = std::mem::take(&mut self.next_capacity).min(self.full_bytes) / 8 * 9;
+        self.message.reserve(likely.max(size + 8));
         self.message.push(CHUNK);
         self.chunk_start = self.message.len();
         // The length gets room to grow, in case this chunk turns out to end the row.
@@ -214,7 +221,7 @@ impl RowSink for ChunkEncoder {
     }
 
     fn is_full(&self) -> bool {
-        self.message.len() >= FULL_MESSAGE_BYTES || !self.ready.is_empty()
+        self.message.len() >= self.full_bytes || !self.ready.is_empty()
     }
 }
 

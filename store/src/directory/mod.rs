@@ -170,8 +170,8 @@ impl Backend for Directory {
         Ok(self.lock(name, File::try_lock_shared).await?.is_some())
     }
 
-    fn can_append(&self) -> bool {
-        true
+    fn appendable_bytes(&self) -> usize {
+        1 << 20
     }
 
     async fn append(

@@ -53,8 +53,9 @@ impl Backend for Appending {
         Ok(self.store.state.lock().presences.get(name).is_none_or(|mark| mark.strong_count() == 0))
     }
 
-    fn can_append(&self) -> bool {
-        true
+    /// Small, so that tests fill it often.
+    fn appendable_bytes(&self) -> usize {
+        8 << 10
     }
 
     async fn append(
@@ -72,7 +73,8 @@ impl Backend for Appending {
             if fault == Some(PutFault::Refuse) {
                 return Err("refused by the fault plan".into());
             }
-            *object = [&object[..offset as usize], &content].concat().into();
+            let (before, rest) = object.split_at(offset as usize);
+            *object = [before, &content, &rest[content.len()..]].concat().into();
             (object.clone(), fault, state.sync_delay)
         };
         wait(sync_delay).await;

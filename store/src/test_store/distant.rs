@@ -112,8 +112,8 @@ impl Backend for Distant {
         self.near.is_deserted(name).await
     }
 
-    fn can_append(&self) -> bool {
-        self.near.can_append()
+    fn appendable_bytes(&self) -> usize {
+        self.near.appendable_bytes()
     }
 
     async fn append(

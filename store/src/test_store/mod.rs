@@ -24,10 +24,13 @@ use parking_lot::Mutex;
 
 pub use distant::Fate;
 
+const SECTOR_BYTES: usize = 512;
+
 #[derive(Clone, Default)]
 pub struct TestStore {
     state: Arc<Mutex<State>>,
     is_faultless: bool,
+    listing: Option<Vec<String>>,
 }
 
 type FaultPlan = Box<dyn FnMut(&str) -> Option<PutFault> + Send>;
@@ -88,6 +91,12 @@ impl TestStore {
         Self { is_faultless: true, ..self.clone() }.handle()
     }
 
+    /// A handle on a bucket that can list, and then gives these names, whatever it holds.
+    pub fn with_listing(&self, names: Vec<String>) -> crate::Store {
+        let objects: Arc<dyn ObjectStore> = Arc::new(Self { listing: Some(names), ..self.clone() });
+        crate::Store::new("test://", objects)
+    }
+
     /// Makes later handles act like a directory rather than a bucket.
     pub fn set_appends(&self, appends: bool) {
         self.state.lock().appends = appends;
@@ -115,11 +124,12 @@ impl TestStore {
             |(name, content): &(&String, &Bytes)| state.synced.get(*name) != Some(content);
         let lost = state.visible.iter().filter(unsynced).count();
         for (name, synced) in &mut state.synced {
-            // Half of an append that was under way reaches the disk.
-            if let Some(grown) =
-                state.visible.get(name).filter(|visible| visible.starts_with(synced))
-            {
-                *synced = grown.slice(..synced.len().midpoint(grown.len()));
+            // Two in three sectors of an append that was under way reach the disk.
+            if let Some(newer) = state.visible.get(name).filter(|_| name.starts_with("log/")) {
+                let sectors = synced.chunks(SECTOR_BYTES).zip(newer.chunks(SECTOR_BYTES));
+                let kept =
+                    sectors.enumerate().map(|(at, (old, new))| if at % 3 == 0 { old } else { new });
+                *synced = kept.collect::<Vec<_>>().concat().into();
             }
         }
         state.visible = state.synced.clone();
@@ -266,7 +276,15 @@ impl ObjectStore for TestStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        panic!("{prefix:?} was listed")
+        let names = self.listing.clone().unwrap_or_else(|| panic!("{prefix:?} was listed"));
+        let describe = |name: String| ObjectMeta {
+            location: name.into(),
+            last_modified: Default::default(),
+            size: 4,
+            e_tag: None,
+            version: None,
+        };
+        stream::iter(names).map(describe).map(Ok).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ostraca::{Node, NodeSettings};
+use ostraca::{Node, NodeSettings, fsck};
 use ostraca_client::{Client, Options};
 use ostraca_runtime::Runtime;
 use ostraca_store::{Fate, RequestKind, Store, TestStore};
@@ -103,6 +103,7 @@ pub fn run(trial: &Trial) {
     });
     world.storm();
     is_over.set(true);
+    let old_listing = world.store.objects().into_keys().collect();
 
     let (work, admin, lease) = (workload.clone(), world.clients()[1].clone(), world.lease_millis);
     world.run_calmly("recovering", async move {
@@ -116,6 +117,7 @@ pub fn run(trial: &Trial) {
     });
     if !trial.has_failed() {
         world.check_leaks();
+        world.check_with_fsck(old_listing);
         workload.check_history();
     }
 }
@@ -297,6 +299,42 @@ impl World {
         self.weather.lock().faults_one_in = 0;
     }
 
+    fn repeat_messages(&self) {
+        let (trial, network, repeatable) =
+            (self.trial.clone(), self.network.clone(), self.network.repeatable());
+        if !repeatable.is_empty() {
+            self.clients.spawn(async move {
+                if network.repeat(trial.pick(&repeatable)).await {
+                    trial.count("connections whose messages all came again");
+                }
+            });
+        }
+    }
+
+    /// Only `fsck` lists. A listing that is out of date must not make it call a needed object a leak.
+    fn check_with_fsck(&mut self, old_listing: Vec<String>) {
+        let (trial, store) = (self.trial.clone(), self.store.clone());
+        if old_listing.iter().any(|name| !store.holds(name)) {
+            trial.count("listings that showed deleted objects");
+        }
+        if store.objects().keys().any(|name| !old_listing.contains(name)) {
+            trial.count("listings that left out new objects");
+        }
+        let (lister, late_uploads) =
+            (store.with_listing(old_listing), self.monitor.late_uploads.clone());
+        self.run_calmly("checking", async move {
+            let faults = fsck::check(&lister, None).await?.faults;
+            faults.into_iter().for_each(|fault| trial.fail(fault.error));
+            let leaks = fsck::find_leaks(&lister).await?.into_iter();
+            for (name, _) in leaks
+                .filter(|(name, _)| !late_uploads.contains(name) && !name.starts_with("probe-"))
+            {
+                trial.fail(format!("fsck takes {name} for a leak"));
+            }
+            Ok(())
+        });
+    }
+
     fn strike(&mut self) {
         let at = self.trial.within(0..self.machines.len() as u64) as usize;
         let millis = self.trial.within(0..self.lease_millis * 3);
@@ -314,7 +352,7 @@ impl World {
             self.weather.lock().outages[machines].fill((until, kind));
             what
         };
-        let what = match self.trial.within(0..16) {
+        let what = match self.trial.within(0..18) {
             0..6 if machine.process.is_none() => return,
             0..3 => {
                 *machine = Machine { idle_until: until, ..Machine::default() };
@@ -352,6 +390,7 @@ impl World {
                 self.trial.pick(&[Outage::Refusing, Outage::Hanging]),
             ),
             15 => outage("spells of throttling", 0..HOSTS.len(), Outage::Throttling),
+            16 | 17 => return self.repeat_messages(),
             _ => return,
         };
         self.trial.count(what);
