@@ -215,11 +215,9 @@ pub async fn find_leaks(store: &Store) -> Result<Vec<(String, u64)>> {
     let mut leaks = Vec::new();
     for (name, bytes) in listed {
         // Seals are kept for good, and other objects may have been collected since the listing.
-        if store
-            .read_range(&name, 0..bytes.min(4))
-            .await?
-            .is_some_and(|magic| !ostraca_wal::is_seal(&magic))
-        {
+        let start = as_finding(store.read_range(&name, 0..4).await)?;
+        // One that is too short for that read is no seal.
+        if start.map_or(true, |found| found.is_some_and(|magic| !ostraca_wal::is_seal(&magic))) {
             leaks.push((name, bytes));
         }
     }

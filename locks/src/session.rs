@@ -119,7 +119,9 @@ impl Shared {
 
     async fn renew(&self) -> Result<bool> {
         let sent = self.lease.now();
-        let renewed = self.within_lease(self.backend.renew()).await?;
+        let renewed = self.within_lease(self.backend.renew()).await;
+        self.lease.set_trouble(renewed.as_ref().err().map(Error::to_string));
+        let renewed = renewed?;
         if renewed {
             self.lease.extend(sent, self.member.lease.mul_f64(TRUSTED_SHARE));
         }
@@ -138,7 +140,10 @@ impl Shared {
             if !self.lease.is_held() {
                 *self.grace_until.lock() = sent + lease;
                 if !std::mem::replace(&mut in_jeopardy, true) {
-                    tracing::warn!("the lease has lapsed; nothing is answered until it is renewed");
+                    let why = self.lease.trouble().unwrap_or("this process was held up".to_owned());
+                    tracing::warn!(
+                        "the lease has lapsed, and nothing is answered until it is renewed: {why}"
+                    );
                 }
             }
             due = match self.renew().await {

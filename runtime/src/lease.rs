@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::Runtime;
@@ -15,6 +16,7 @@ pub struct Lease {
     origin: Instant,
     steady_end_micros: AtomicI64,
     wall_end_micros: AtomicI64,
+    trouble: Mutex<Option<String>>,
 }
 
 /// When a renewal was sent, by both clocks.
@@ -27,8 +29,8 @@ pub struct Moment {
 impl Lease {
     /// It starts out lapsed.
     pub fn new(runtime: Runtime) -> Self {
-        let (steady_end_micros, wall_end_micros) = Default::default();
-        Self { runtime, origin: Instant::now(), steady_end_micros, wall_end_micros }
+        let (steady_end_micros, wall_end_micros, trouble) = Default::default();
+        Self { runtime, origin: Instant::now(), steady_end_micros, wall_end_micros, trouble }
     }
 
     pub fn now(&self) -> Moment {
@@ -48,6 +50,15 @@ impl Lease {
         self.steady_end_micros
             .fetch_update(SeqCst, SeqCst, |end| (end >= 0).then_some(from.steady_micros + by))
             .ok();
+    }
+
+    /// Why the last renewal failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        *self.trouble.lock() = trouble;
     }
 
     /// For good: a renewal that is still under way cannot bring it back.

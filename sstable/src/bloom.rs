@@ -40,8 +40,9 @@ impl RowFilter {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let is_sound = |bloom: &Bloom<_>| bloom.number_of_hash_functions() <= MOST_HASHES && bloom.len() > 0;
-Bloom::from_slice(bytes).ok().filter(is_sound).map(Self).ok_or(Malformed)
+        let is_sound =
+            |bloom: &Bloom<_>| bloom.number_of_hash_functions() <= MOST_HASHES && bloom.len() > 0;
+        Bloom::from_slice(bytes).ok().filter(is_sound).map(Self).ok_or(Malformed)
     }
 
     pub fn as_bytes(&self) -> &[u8] {

@@ -38,10 +38,11 @@ pub struct Shared {
 
 impl Shared {
     pub fn check_lease(&self) -> Result<()> {
-        match self.lease.is_held() {
-            true => Ok(()),
-            false => Err(Error::unavailable("the server has not been able to renew its lease")),
+        if self.lease.is_held() {
+            return Ok(());
         }
+        let why = self.lease.trouble().map(|trouble| format!(": {trouble}")).unwrap_or_default();
+        Err(Error::unavailable(format!("the server has not been able to renew its lease{why}")))
     }
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import etcd_server, minio_behind_proxy
+from rig import Etcd, minio_behind_proxy
 
 
 @pytest.fixture(scope="session")
@@ -13,5 +13,5 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def etcd(tmp_path_factory):
-    with etcd_server(tmp_path_factory.mktemp("etcd")) as address:
-        yield address
+    with Etcd(tmp_path_factory.mktemp("etcd")) as server:
+        yield server.address

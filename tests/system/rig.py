@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import http.server
 import os
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -37,8 +38,12 @@ class Node:
         return self
 
     def __exit__(self, *_):
+        self.kill()
+
+    def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
     def run(self, *arguments):
         command = [OSTRACA, *arguments, "--endpoint", self.address]
@@ -111,24 +116,24 @@ class Recorder(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
 
+def s3_environment(port):
+    return {
+        "AWS_ENDPOINT": f"http://127.0.0.1:{port}",
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+    }
+
+
 class Proxy(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, minio_port):
         super().__init__(("127.0.0.1", 0), Recorder)
         self.minio_port, self.requests = minio_port, []
-        self.environment = {
-            "AWS_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-        }
-
-    @property
-    def unrecorded_environment(self):
-        endpoint = f"http://127.0.0.1:{self.minio_port}"
-        return {**self.environment, "AWS_ENDPOINT": endpoint}
+        self.environment = s3_environment(self.server_port)
+        self.unrecorded_environment = s3_environment(minio_port)
 
     def handle_error(self, request, client_address):
         # A killed server drops its connections.
@@ -188,47 +193,115 @@ def wait_until_ready(port, path):
     raise TimeoutError(f"nothing answers {path}")
 
 
+class Disk:
+    """A small file system in memory, mounted in a namespace of its own."""
+
+    def __init__(self, folder, size):
+        folder.mkdir()
+        script = 'mount -t tmpfs -o "size=$1" disk "$0" && echo mounted && read -r _'
+        self.holder = subprocess.Popen(
+            ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder, size],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self.holder.stdout.readline() == b"mounted\n"
+        self.from_outside = Path(f"/proc/{self.holder.pid}/root{folder}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.holder.communicate()
+
+    def inside(self, command):
+        target = ["--target", str(self.holder.pid), "--preserve-credentials"]
+        return [shutil.which("nsenter"), *target, "--user", "--mount", *command]
+
+    @contextlib.contextmanager
+    def full(self):
+        path = self.from_outside / "filler"
+        with path.open("wb") as filler:
+            for _ in range(1000):
+                with contextlib.suppress(OSError):
+                    if free := shutil.disk_usage(self.from_outside).free:
+                        end = os.fstat(filler.fileno()).st_size
+                        os.posix_fallocate(filler.fileno(), end, free // 2 + 1)
+        try:
+            yield
+        finally:
+            path.unlink()
+
+
+class Daemon:
+    """A server that can be killed, and started again on the same port and data."""
+
+    def __init__(self, command, environment, port, health_path):
+        self.command, self.own_environment = command, environment
+        self.port, self.health_path = port, health_path
+        self.address = f"127.0.0.1:{port}"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command, env=self.own_environment, stderr=subprocess.DEVNULL
+        )
+        try:
+            wait_until_ready(self.port, self.health_path)
+        except TimeoutError:
+            self.kill()
+            raise
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Minio(Daemon):
+    def __init__(self, folder, disk=None):
+        for bucket in BUCKETS:
+            top = disk.from_outside if disk else folder
+            (top / "drive" / bucket).mkdir(parents=True)
+        port = free_port()
+        environment = {
+            "HOME": str(folder),
+            "MINIO_ROOT_USER": KEY,
+            "MINIO_ROOT_PASSWORD": SECRET,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        flags = ["--quiet", "--address", f"127.0.0.1:{port}"]
+        command = [MINIO, "server", folder / "drive", *flags]
+        command = disk.inside(command) if disk else command
+        super().__init__(command, environment, port, "/minio/health/cluster")
+        self.environment = s3_environment(port)
+
+
+class Etcd(Daemon):
+    def __init__(self, folder):
+        port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
+        clients, self.data = f"http://127.0.0.1:{port}", folder / "data"
+        settings = {
+            "data-dir": self.data,
+            "listen-client-urls": clients,
+            "advertise-client-urls": clients,
+            "listen-peer-urls": peers,
+            "initial-advertise-peer-urls": peers,
+            "initial-cluster": f"default={peers}",
+        }
+        command = [ETCD, *(f"--{name}={value}" for name, value in settings.items())]
+        super().__init__(command, {}, port, "/health")
+
+
 @contextlib.contextmanager
 def minio_behind_proxy(folder):
-    for bucket in BUCKETS:
-        (folder / "drive" / bucket).mkdir(parents=True)
-    port = free_port()
-    environment = {
-        "HOME": str(folder),
-        "MINIO_ROOT_USER": KEY,
-        "MINIO_ROOT_PASSWORD": SECRET,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_CALLHOME_ENABLE": "off",
-    }
-    command = [MINIO, "server", folder / "drive", "--address", f"127.0.0.1:{port}"]
-    with subprocess.Popen([*command, "--quiet"], env=environment) as minio:
-        try:
-            wait_until_ready(port, "/minio/health/cluster")
-            with Proxy(port) as proxy:
-                threading.Thread(target=proxy.serve_forever, daemon=True).start()
-                yield proxy
-                proxy.shutdown()
-        finally:
-            minio.kill()
-
-
-@contextlib.contextmanager
-def etcd_server(folder):
-    port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
-    clients = f"http://127.0.0.1:{port}"
-    settings = {
-        "data-dir": folder / "data",
-        "listen-client-urls": clients,
-        "advertise-client-urls": clients,
-        "listen-peer-urls": peers,
-        "initial-advertise-peer-urls": peers,
-        "initial-cluster": f"default={peers}",
-    }
-    command = [ETCD, *(f"--{name}={value}" for name, value in settings.items())]
-    with subprocess.Popen(command, env={}, stderr=subprocess.DEVNULL) as etcd:
-        try:
-            wait_until_ready(port, "/health")
-            yield f"127.0.0.1:{port}"
-        finally:
-            etcd.kill()
+    with Minio(folder) as minio, Proxy(minio.port) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield proxy
+        proxy.shutdown()

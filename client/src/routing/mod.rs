@@ -153,7 +153,10 @@ impl Routed {
         if !error.is_transient() || !(is_first || self.patience.pause().await) {
             return Err(error);
         }
-        match self.fresh_routes().await {
+        // The store may be what is failing, and the caller should hear why before its deadline.
+        let longest = if is_first { Patience::FOREVER } else { self.patience.left() };
+        let Ok(routes) = timeout(longest, self.fresh_routes()).await else { return Err(error) };
+        match routes {
             Ok(routes) => (self.routes, self.is_fresh) = (routes, true),
             Err(error) if error.is_transient() => {}
             Err(error) => return Err(error),

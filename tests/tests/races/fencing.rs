@@ -212,7 +212,9 @@ fn old_orders_and_edits_that_arrive_again_under_a_new_master_change_nothing() {
         owner.table.move_tablet("", "other").await.unwrap();
         assert_eq!(count(&other.table, 1).await, Ok(1));
         let repeat = async || {
-            let layout = async || Vec::from_iter(manifest(&store).await.tablets().map(|t| (t.tenure(), t.owner)));
+            let layout = async || {
+                Vec::from_iter(manifest(&store).await.tablets().map(|t| (t.tenure(), t.owner)))
+            };
             let before = layout().await;
             let answered =
                 join_all(network.repeatable().into_iter().map(|said| network.repeat(said))).await;

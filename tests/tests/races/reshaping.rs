@@ -48,7 +48,7 @@ fn scans_and_lookups_see_no_hole_during_continuous_splits() {
             for row in (2..ROWS).step_by(4) {
                 master.table.split_at(key(row)).await.unwrap();
                 master.table.move_tablet(key(row), ["other", "owner"][row / 4 % 2]).await.unwrap();
-sleep(PUT * 3).await;
+                sleep(PUT * 3).await;
             }
         };
         let (direct, mut rounds) = (other.live.direct.table("t"), 0);
