@@ -96,7 +96,11 @@ const TABLET_SERVER: &Rpcs = &[
 
 const NODE: &Rpcs = &[("Locate", "ServedName", "Routes"), ("Ping", "Empty", "Empty")];
 
-const ROWS: &Rpcs = &[("Pipe", "*Call", "*Answer"), ("Scan", "Call", "*Page")];
+const ROWS: &Rpcs = &[
+    ("ReadPipe", "*Call", "*Answer"),
+    ("WritePipe", "*Call", "*Answer"),
+    ("Scan", "Call", "*Page"),
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     Builder::new().build_transport(false).compile(&[

@@ -91,7 +91,8 @@ pub async fn discard_log_object(
     if fault.is_none_or(|fault| !fault.error.is_about(slot_name(log, slot))) {
         return Err(Error::precondition(format!("{name} is not the object that fsck names")));
     }
-    if !server.revoked {
+    // Until then its writer could still add to it.
+    if server.seal.is_none() && server.damage.is_none() {
         return Err(Error::precondition(format!(
             "the server of log {log} has not been replaced; if it is running, flush its tables, \
              which loses nothing, and if not, start a node first"

@@ -128,11 +128,21 @@ async fn a_flood_of_large_writes_is_applied_or_refused_whole() {
             .map(|_| row)
     };
     let clients = connect_many(&server, CONNECTIONS).await;
-    let written = join_all(clients.into_iter().enumerate().map(write)).await;
+    let options = ostraca_client::Options { through_gateway: true, ..Default::default() };
+    let reader = Client::with_options(&server.address, options).table("t");
+    let read = async {
+        loop {
+            assert_eq!(reader.get("absent").await, Ok(None));
+        }
+    };
+    let written = tokio::select! {
+        written = join_all(clients.into_iter().enumerate().map(write)) => written,
+        never = read => never,
+    };
     let keys = Query::default().filter(ostraca_client::Filter::new().strip_values());
     let found = table.read(keys).await.unwrap().into_iter().map(|row| row.key);
     assert!(found.eq(written.iter().flatten().map(|row| format!("{row:04}"))));
-    assert!(written.iter().any(Option::is_some));
+    assert!(written.iter().any(Option::is_some) && written.contains(&None));
     assert_within_memory(&server);
 }
 

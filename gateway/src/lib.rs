@@ -32,7 +32,7 @@ use ostraca_runtime::Runtime;
 
 use tonic::service::Routes;
 
-pub use admission::{Allowances, STREAM_WINDOW_BYTES};
+pub use admission::{Allowances, Intake, STREAM_WINDOW_BYTES};
 pub use locator::ManifestLocator;
 use operations::Finished;
 

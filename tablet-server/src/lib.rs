@@ -61,8 +61,7 @@ impl TabletServer {
         Arc::new(Self { store, log_store, memory, master, runtime, call_budget, outbox, session })
     }
 
-    /// For calls from other nodes. It is apart from the gateway's, whose requests may be waiting
-    /// for those very nodes.
+    /// For writes from other nodes and the Rust client.
     pub fn call_budget(&self) -> &Arc<Budget> {
         &self.call_budget
     }

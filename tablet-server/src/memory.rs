@@ -16,8 +16,8 @@ pub struct MemoryPlan {
     /// Requests that have been read but not yet answered: this much from clients of the
     /// Bigtable API, and as much again from other nodes and the Rust client.
     pub request_bytes: usize,
-    /// Open calls, and the starts of requests that are waiting for room.
-    pub lobby_bytes: usize,
+    /// Open calls, from each of those two.
+    pub call_bytes: usize,
     /// Answers that their callers have yet to take.
     pub outbox_bytes: usize,
 }
@@ -37,7 +37,7 @@ impl MemoryPlan {
                 read_ahead_bytes: percent(5),
             },
             request_bytes: percent(3),
-            lobby_bytes: percent(4).max(8 * MIB),
+            call_bytes: percent(2).max(16 * MIB),
             outbox_bytes: percent(8).max(8 * MIB),
         }
     }

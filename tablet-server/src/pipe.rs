@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::Result;
-use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
+use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, rows_server};
 use ostraca_proto::{Reply, reply, to_status};
 use ostraca_runtime::{Budget, Charge};
 use prost::Message;
@@ -24,22 +24,16 @@ type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 #[tonic::async_trait]
 impl rows_server::Rows for TabletServer {
-    type PipeStream = Stream<Answer>;
+    type ReadPipeStream = Stream<Answer>;
+    type WritePipeStream = Stream<Answer>;
     type ScanStream = Stream<Page>;
 
-    async fn pipe(&self, request: Request<Streaming<Call>>) -> Reply<Stream<Answer>> {
-        let session = self.addressed(&request).map_err(to_status)?;
-        let pipe = Pipe {
-            session,
-            calls: Some(request.into_inner()),
-            running: JoinSet::new(),
-            budget: self.call_budget.clone(),
-            is_writing: false,
-            needs_room: false,
-        };
-        let answers =
-            stream::unfold(pipe, async |mut pipe| Some((pipe.next_answer().await?, pipe)));
-        reply(Ok(answers.chain(stream::iter([Answer::default()])).map(Ok).boxed()))
+    async fn read_pipe(&self, request: Request<Streaming<Call>>) -> Reply<Stream<Answer>> {
+        reply(self.open_pipe(request, None))
+    }
+
+    async fn write_pipe(&self, request: Request<Streaming<Call>>) -> Reply<Stream<Answer>> {
+        reply(self.open_pipe(request, Some(self.call_budget.clone())))
     }
 
     async fn scan(&self, request: Request<Call>) -> Reply<Stream<Page>> {
@@ -50,14 +44,27 @@ impl rows_server::Rows for TabletServer {
     }
 }
 
+impl TabletServer {
+    fn open_pipe(
+        &self,
+        request: Request<Streaming<Call>>,
+        budget: Option<Arc<Budget>>,
+    ) -> Result<Stream<Answer>> {
+        let (session, calls) = (self.addressed(&request)?, Some(request.into_inner()));
+        let pipe = Pipe { session, calls, running: JoinSet::new(), budget, needs_room: false };
+        let answers =
+            stream::unfold(pipe, async |mut pipe| Some((pipe.next_answer().await?, pipe)));
+        Ok(answers.chain(stream::iter([Answer::default()])).map(Ok).boxed())
+    }
+}
+
 /// Dropping it, as when the caller has gone, cancels the calls that are running.
 struct Pipe {
     session: Arc<Session>,
     calls: Option<Streaming<Call>>,
     running: JoinSet<(Answer, Option<Charge>)>,
-    budget: Arc<Budget>,
-    /// Callers keep reads and writes on separate pipes, so that only writes wait for memory.
-    is_writing: bool,
+    /// Only a pipe of writes waits for memory.
+    budget: Option<Arc<Budget>>,
     needs_room: bool,
 }
 
@@ -68,11 +75,11 @@ impl Pipe {
             let Some(calls) = &mut self.calls else {
                 return Some(self.running.join_next().await?.ok()?.0);
             };
-            let most = if self.is_writing { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
+            let most = if self.budget.is_some() { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
             let (budget, needs_room) = (&self.budget, &mut self.needs_room);
             let next_call = async {
                 // Only once a call: one that is on its way in may itself be what fills the budget.
-                if *needs_room {
+                if let Some(budget) = budget.as_ref().filter(|_| *needs_room) {
                     budget.wait_for_room().await;
                     *needs_room = false;
                 }
@@ -91,9 +98,8 @@ impl Pipe {
     }
 
     fn start(&mut self, call: Call) {
-        self.is_writing = !matches!(call.work, Some(Work::Read(_) | Work::Sample(_)));
-        self.needs_room = self.is_writing;
-        let charge = self.is_writing.then(|| self.budget.charge(call.encoded_len()));
+        self.needs_room = true;
+        let charge = self.budget.as_ref().map(|budget| budget.charge(call.encoded_len()));
         let (session, id) = (self.session.clone(), call.id);
         self.running.spawn(async move {
             let (outcome, _until_done) = (session.call(call).await, charge);

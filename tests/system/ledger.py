@@ -39,8 +39,8 @@ class Api:
         request = MutateRowRequest(table_name=TABLE, row_key=key, mutations=cells)
         self.calls.mutate_row(request, timeout=DEADLINE_SECONDS)
 
-    def increment(self, key):
-        rules = [{"family_name": "a", "increment_amount": 1}]
+    def increment(self, key, amount):
+        rules = [{"family_name": "a", "increment_amount": amount}]
         request = ReadModifyWriteRowRequest(table_name=TABLE, row_key=key, rules=rules)
         row = self.calls.read_modify_write_row(request, timeout=DEADLINE_SECONDS).row
         return int.from_bytes(row.families[0].columns[0].cells[0].value, "big")
@@ -72,7 +72,8 @@ class Writer:
         self.random = random.Random(number)
         # For each row: the version that was acknowledged or read, and the last one sent.
         self.promised, self.sent = {}, {}
-        self.count, self.doubts = 0, 0
+        # The least and the most that each counter may hold. One in doubt is left alone.
+        self.counters, self.count = {}, 0
         self.outcomes, self.last_round = collections.Counter(), 0.0
 
     def run(self, done: threading.Event):
@@ -82,7 +83,7 @@ class Writer:
                 (self.write, b"row/added/%07d" % len(self.sent)),
                 (self.read, b"row/rewritten/%03d" % row),
                 (self.write, b"row/rewritten/%03d" % row),
-                (self.increment, b"counter"),
+                (self.increment, b"counter/%d" % len(self.counters)),
             ]
             if all([self.attempt(step, self.prefix + key) for step, key in steps]):  # noqa: C419
                 self.last_round = began
@@ -111,10 +112,18 @@ class Writer:
         self.promised[key] = version
 
     def increment(self, api, key):
-        self.doubts += 1
-        count = api.increment(key)
-        assert self.count < count <= self.count + self.doubts, f"{key} is {count}"
-        self.count, self.doubts = count, self.doubts - (count - self.count)
+        try:
+            count = api.increment(key, 1)
+        except grpc.RpcError as error:
+            # gRPC itself says UNAVAILABLE when a connection breaks.
+            was_refused = error.code() == Code.UNAVAILABLE and any(
+                words in error.details() for words in ("lease", "failed to connect")
+            )
+            if not was_refused:
+                self.counters[key], self.count = (self.count, self.count + 1), 0
+            raise
+        self.count += 1
+        assert count == self.count, f"{key} is {count}, not {self.count}"
 
     def check_everything(self, api):
         start, end = self.prefix + b"row/", self.prefix + b"row0"
@@ -122,4 +131,6 @@ class Writer:
         found = api.versions({"row_ranges": [span]}, timeout=300)
         for key in self.sent.keys() | found.keys():
             self.check(key, found.get(key, 0))
-        self.increment(api, self.prefix + b"counter")
+        last = self.prefix + b"counter/%d" % len(self.counters)
+        for key, allowed in {**self.counters, last: [self.count]}.items():
+            assert api.increment(key, 0) in allowed, key

@@ -121,12 +121,15 @@ def wait_for_service(writers, running):
 
 def keep_busy(done, address):
     """These may fail during a fault. They keep files and tablets changing."""
-    for command in itertools.cycle([["flush", "t"], ["compact", "t"], ["gc"]]):
+    commands, succeeded = [["flush", "t"], ["compact", "t"], ["gc"]], set()
+    for arguments in itertools.cycle(commands):
         if done.wait(1):
-            return
+            break
         with contextlib.suppress(subprocess.TimeoutExpired):
-            command = [OSTRACA, *command, "--endpoint", address]
-            subprocess.run(command, capture_output=True, timeout=20, check=False)
+            command = [OSTRACA, *arguments, "--endpoint", address]
+            if subprocess.call(command, stdout=subprocess.DEVNULL, timeout=20) == 0:
+                succeeded.add(arguments[0])
+    assert len(succeeded) == len(commands)
 
 
 @pytest.mark.timeout(7200)

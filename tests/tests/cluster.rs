@@ -207,6 +207,17 @@ fn a_scan_that_has_run_for_long_still_outlasts_a_failure() {
 }
 
 #[test]
+fn a_lookup_of_more_keys_than_one_call_names_misses_none() {
+    Sim::new(0).run(async |live| {
+        fill(&live.create("t", &["f"]).await, 0..3000, "f", 0, 1).await;
+        for reversed in [false, true] {
+            let query = Query::keys((0..3000).map(key)).reversed(reversed);
+            assert_eq!(live.direct.table("t").read(query).await.unwrap().len(), 3000);
+        }
+    });
+}
+
+#[test]
 fn lookups_find_a_cell_by_time() {
     Sim::new(0).run(async |live| {
         live.create("t", &["f"]).await;

@@ -148,6 +148,6 @@ impl<F: Fn(u64) -> bool> SlotReader<'_, F> {
                 }
             }
         }
-        Ok(())
+        sections.0.iter().all(|&padding| padding == 0).then_some(()).ok_or(Malformed)
     }
 }

@@ -104,7 +104,7 @@ pub fn replay<'a>(
 }
 
 /// Puts a gap in place of a damaged or missing slot, and so gives up the writes that it held.
-/// The log's writer must have been revoked.
+/// The log must be sealed, unless this slot is what prevents that.
 pub async fn discard(store: &Store, log: Incarnation, slot: Slot) -> Result<()> {
     let (name, gap) = (slot_name(log, slot), encode_notice(GAP, log, slot));
     let replaced = store.swap(&name, store.read(&name).await?.as_ref(), gap).await?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ostraca_client::routing::Router;
-use ostraca_gateway::{Allowances, Gateway, ManifestLocator};
+use ostraca_gateway::{Allowances, Gateway, Intake, ManifestLocator};
 use ostraca_locks::LockService;
 use ostraca_manifest::Follower;
 use ostraca_master::{MasterSeat, MasterSettings};
@@ -129,10 +129,15 @@ impl Node {
 impl Parts {
     fn routes(&self, memory: MemoryPlan) -> Routes {
         let answers = self.tablets.outbox().clone();
-        let (lobby, requests) =
-            (Budget::new(memory.lobby_bytes), Budget::new(memory.request_bytes));
-        let clients = Allowances { lobby, requests, answers: answers.clone() };
-        let peers = Allowances { requests: self.tablets.call_budget().clone(), ..clients.clone() };
+        let allowances = |writes| Allowances {
+            calls: Budget::new(memory.call_bytes),
+            reads: Intake::new(Budget::new(memory.request_bytes / 4)),
+            writes: Intake::new(writes),
+            answers: answers.clone(),
+        };
+        // Apart, because clients' calls here may be waiting for the very nodes that are calling.
+        let clients = allowances(Budget::new(memory.request_bytes));
+        let peers = allowances(self.tablets.call_budget().clone());
         let router = Router::new(
             self.runtime.clone(),
             self.locator.clone(),

@@ -13,7 +13,7 @@ use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet, limits};
 use ostraca_proto::SCAN_WINDOW_BYTES;
 use ostraca_proto::data::{Dialect, ReadRowsRequest, check_nesting, parse_filter, parse_row_set};
 use ostraca_proto::rows::{
-    FULL_PAGE_BYTES, Outcome, Page, Read, SMALL_PAGE_BYTES, Sample, Work, likely_page_bytes,
+    Call, FULL_PAGE_BYTES, Outcome, Page, Read, SMALL_PAGE_BYTES, Sample, Work, likely_page_bytes,
     outbox_is_full,
 };
 use ostraca_runtime::{Charge, Task};
@@ -25,6 +25,9 @@ const LOOKUPS_AHEAD: usize = 32;
 const SCANS_AHEAD: usize = 2;
 /// A read of no more rows than this is likely to fit in one page, and so is sent on a pipe.
 const SHORT_READ_ROWS: u64 = 200;
+
+/// A call for one page names no more keys than this, or a long list would be sent over and over.
+const KEYS_PER_PAGE: usize = 1024;
 
 pub struct Reader {
     current: Leg,
@@ -229,22 +232,23 @@ impl Leg {
 
     async fn attempt(&mut self) -> Result<Page> {
         if self.pages.is_none() {
-            let read = self.read_of_next_stretch();
+            self.enter_stretch();
             let (routed, owner) = (&self.routed, self.stretch.1);
             let is_short = self.read.limit.is_some_and(|limit| limit <= SHORT_READ_ROWS)
                 || is_lookup(&self.rows);
             if is_short && !self.has_begun {
-                return self.one_page(read).await;
+                return self.one_page().await;
             }
+
             self.pages = Some(match routed.server(owner)? {
-                Server::Local(server) => (server.scan(routed.call(Work::Read(read))).await?, None),
+                Server::Local(server) => (server.scan(self.scan_call()).await?, None),
                 Server::Remote(server) => {
                     let room =
                         routed.router.outbox.reserve(SCAN_WINDOW_BYTES as usize + FULL_PAGE_BYTES);
                     if room.is_none() {
-                        return self.one_page(read).await;
+                        return self.one_page().await;
                     }
-                    let scan = server.scan(routed.call(Work::Read(read)));
+                    let scan = server.scan(self.scan_call());
                     (Box::pin(routed.unless_lost(owner, scan)).await?, room)
                 }
             });
@@ -260,7 +264,14 @@ impl Leg {
         }
     }
 
-    async fn one_page(&mut self, mut read: Read) -> Result<Page> {
+    async fn one_page(&mut self) -> Result<Page> {
+        let mut read = self.read_of_stretch(KEYS_PER_PAGE);
+        // When these are read, the rest of the stretch is not.
+        match (read.spans.get(KEYS_PER_PAGE - 1), read.reversed) {
+            (Some(last), true) => self.stretch.0.start = last.start.clone(),
+            (Some(last), false) => self.stretch.0.end = last.end.clone(),
+            (None, _) => {}
+        }
         let (outbox, bytes) =
             (&self.routed.router.outbox, likely_page_bytes(&self.rows, read.limit));
         let is_remote = self.routed.routes.local != Some(self.stretch.1);
@@ -276,16 +287,22 @@ impl Leg {
         }
     }
 
-    fn read_of_next_stretch(&mut self) -> Read {
+    fn enter_stretch(&mut self) {
         let (routes, reversed) = (&self.routed.routes, self.read.reversed);
-        let mut ranges = self.rows.in_order(reversed).peekable();
-        let stretch =
-            routes.first_stretch(ranges.peek().expect("the leg is not finished"), reversed);
-        let bounds = routes.bounds(stretch);
+        let first = self.rows.in_order(reversed).next().expect("the leg is not finished");
+        let stretch = routes.first_stretch(first, reversed);
+        self.stretch = (routes.bounds(stretch), routes.owner(stretch));
+    }
+
+    fn scan_call(&self) -> Call {
+        self.routed.call(Work::Read(self.read_of_stretch(usize::MAX)))
+    }
+
+    fn read_of_stretch(&self, most_spans: usize) -> Read {
         let parts =
-            ranges.map(|range| range.intersect(&bounds)).take_while(|part| !part.is_empty());
-        let spans = parts.map(Into::into).collect();
-        self.stretch = (bounds, routes.owner(stretch));
+            self.rows.in_order(self.read.reversed).map(|range| range.intersect(&self.stretch.0));
+        let spans =
+            parts.take_while(|part| !part.is_empty()).take(most_spans).map(Into::into).collect();
         Read { spans, ..self.read.clone() }
     }
 
@@ -301,7 +318,7 @@ impl Leg {
         };
         while self.rows.take_within(&done, reversed).is_some() {}
         self.read.limit = self.read.limit.map(|limit| limit.saturating_sub(page.rows_returned));
-        (self.has_begun, self.routed.has_retried) = (true, false);
+        (self.has_begun, self.routed.has_retried, self.routed.is_fresh) = (true, false, false);
         self.failure = page.failure.take().map(|failure| failure.into_error());
         page
     }

@@ -55,7 +55,11 @@ impl Remote {
         let (calls, mut queue) = mpsc::channel(QUEUED_CALLS);
         let outgoing = stream::poll_fn(move |context| queue.poll_recv(context));
         let mut client = self.client.clone();
-        let answers = Box::pin(client.pipe(outgoing)).await.map_err(from_status)?.into_inner();
+        let opened = match is_read {
+            true => Box::pin(client.read_pipe(outgoing)).await,
+            false => Box::pin(client.write_pipe(outgoing)).await,
+        };
+        let answers = opened.map_err(from_status)?.into_inner();
         let waiting = Arc::<Mutex<Waiting>>::default();
         let _listener = Task::spawn(listen(answers, waiting.clone()));
         Ok(slot.insert(Arc::new(Pipe { calls, waiting, _listener })).clone())

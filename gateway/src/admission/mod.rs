@@ -24,17 +24,34 @@ use upload::Upload;
 
 /// What a request that is waiting for memory may have sent meanwhile.
 pub const STREAM_WINDOW_BYTES: u32 = 512 << 10;
+const LEAST_WAITING_BYTES: usize = 16 << 20;
+const READ_METHODS: [&str; 3] = ["/ReadRows", "/ReadPipe", "/Scan"];
 /// About what an open call with small messages takes.
 const CALL_BYTES: usize = 8 << 10;
 
 /// The shares of a node's memory that calls draw on.
 #[derive(Clone)]
 pub struct Allowances {
-    /// Open calls, and the starts of the messages that are waiting.
-    pub lobby: Arc<Budget>,
-    /// Large messages that are being received or served.
-    pub requests: Arc<Budget>,
+    pub calls: Arc<Budget>,
+    /// Reads have their own, so that they never wait for a slow store to take writes.
+    pub reads: Intake,
+    pub writes: Intake,
     pub answers: Outbox,
+}
+
+/// For large messages.
+#[derive(Clone)]
+pub struct Intake {
+    /// Those that are being received or served.
+    admitted: Arc<Budget>,
+    /// The starts of those that are waiting.
+    waiting: Arc<Budget>,
+}
+
+impl Intake {
+    pub fn new(admitted: Arc<Budget>) -> Self {
+        Self { waiting: Budget::new(admitted.limit_bytes().max(LEAST_WAITING_BYTES)), admitted }
+    }
 }
 
 #[derive(Clone)]
@@ -71,13 +88,15 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Allowances { lobby, requests, answers } = &*self.allowances;
-        if !lobby.has_room() {
+        let Allowances { calls, reads, writes, answers } = &*self.allowances;
+        if !calls.has_room() {
             return future::ok(overloaded().into_http()).boxed();
         }
-        let (call, answers) = (lobby.charge(CALL_BYTES), answers.clone());
-        let until_answered = Arc::new(requests.charge(0));
-        let upload = |body| Upload::new(body, self.allowances.clone(), &until_answered);
+        let (call, answers) = (calls.charge(CALL_BYTES), answers.clone());
+        let is_read = READ_METHODS.iter().any(|method| request.uri().path().ends_with(method));
+        let intake = if is_read { reads } else { writes };
+        let until_answered = Arc::new(intake.admitted.charge(0));
+        let upload = |body| Upload::new(body, intake.clone(), &until_answered);
         let answered = self.service.call(request.map(upload));
         Box::pin(async move {
             let response = answered.await?;

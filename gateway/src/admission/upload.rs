@@ -13,9 +13,9 @@ use ostraca_runtime::{Charge, Task};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{Allowances, STREAM_WINDOW_BYTES, overloaded};
+use super::{Intake, STREAM_WINDOW_BYTES, overloaded};
 
-/// Smaller messages go straight in, so that reads never queue behind bulk writes.
+/// Smaller messages go straight in.
 const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 /// A message that takes longer than this to arrive stops holding up the others.
 const UPLOAD_TIME: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const PREFIX_BYTES: usize = 5;
 
 pub struct Upload {
     body: Body,
-    allowances: Arc<Allowances>,
+    intake: Intake,
     /// Once the call has begun its answer this is gone, and messages are charged only on their way in.
     until_answered: Weak<Charge>,
     /// What has been received but not passed on.
@@ -38,10 +38,10 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(body: Body, allowances: Arc<Allowances>, until_answered: &Arc<Charge>) -> Self {
+    pub fn new(body: Body, intake: Intake, until_answered: &Arc<Charge>) -> Self {
         Self {
             body,
-            allowances,
+            intake,
             until_answered: Arc::downgrade(until_answered),
             held: Bytes::new(),
             prefix: [0; PREFIX_BYTES],
@@ -86,17 +86,16 @@ impl Upload {
     }
 
     fn wait_for_room(&mut self, bytes: usize) -> Result<(), Status> {
-        let Allowances { lobby, requests, .. } = &*self.allowances;
+        let Intake { admitted, waiting } = self.intake.clone();
         // Failing a stream of calls would leave those that it has carried in doubt.
-        if !requests.has_room() && !lobby.has_room() && self.until_answered.strong_count() > 0 {
+        if !admitted.has_room() && !waiting.has_room() && self.until_answered.strong_count() > 0 {
             return Err(overloaded());
         }
-        let (requests, buffered) =
-            (requests.clone(), lobby.charge(bytes.min(STREAM_WINDOW_BYTES as usize)));
+        let buffered = waiting.charge(bytes.min(STREAM_WINDOW_BYTES as usize));
         self.waiting = Some(Box::pin(async move {
-            requests.wait_for_room().await;
+            admitted.wait_for_room().await;
             drop(buffered);
-            requests.charge(bytes)
+            admitted.charge(bytes)
         }));
         Ok(())
     }

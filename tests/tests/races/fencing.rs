@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use ostraca_client::{ErrorKind, mutations};
+use ostraca_client::{ErrorKind, Query, mutations};
 use ostraca_manifest::ServerEdit;
 use ostraca_model::{Incarnation, Slot};
 use ostraca_proto::control::{CommitRequest, MasterClient, Opaque};
@@ -12,7 +12,7 @@ use ostraca_proto::{connect_to_peer, from_status};
 use ostraca_store::RequestKind::{Get, Put};
 use ostraca_store::{Fate, PutFault};
 use ostraca_tests::scene::*;
-use ostraca_tests::{Sim, contents, fill, noise};
+use ostraca_tests::{Sim, contents, noise};
 use tokio::time::{Instant, sleep, timeout};
 
 /// The write is small, or takes a slot of its own, or is the second of two in flight.
@@ -35,7 +35,7 @@ fn a_log_write_that_lands_after_the_takeover_and_its_cleanup_is_not_acknowledged
             for answer in tokio::join!(join_all(late), take_over).0 {
                 assert_eq!(answer.map(drop).unwrap_err().kind(), &ErrorKind::Unknown);
             }
-            assert_eq!(master.table.get("late0").await, Ok(None));
+            assert_eq!(master.table.read(Query::prefix("late")).await, Ok(Vec::new()));
         });
     }
 }
@@ -258,16 +258,18 @@ fn an_heir_takes_no_write_until_it_has_published_what_it_replayed() {
 }
 
 #[test]
-fn a_node_logs_nothing_until_the_manifest_names_its_log() {
-    let mut sim = Sim::new(0);
-    sim.run(async |live| fill(&live.create("t", &["f"]).await, 0..1, "f", 0, 1).await);
-    sim.store.take_requests();
-    sim.power_on(async |machine| {
-        let _master = machine.start("master").await.unwrap();
-        let store = machine.store.clone();
-        store.set_faults(|name| (name == "root").then_some(PutFault::Refuse));
-        assert!(timeout(LONG, machine.start("new")).await.is_err());
-        assert_eq!(names(&store, "log/3/"), [""; 0]);
+fn a_node_does_not_start_its_log_until_the_manifest_names_it() {
+    Sim::new(0).power_on(async |machine| {
+        let master = Actor::start(&machine, "master").await.unwrap();
+        master.link.hold(Put, "root");
+        let mend = async {
+            master.link.met().await;
+            master.link.mend();
+        };
+        let started = Instant::now();
+        let _new = tokio::join!(machine.start("new"), mend).0.unwrap();
+        assert!(started.elapsed() >= LONG);
+        assert!(manifest(&machine.store).await.live_server(Incarnation(2)).is_some());
     });
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ostraca_tests::scene::*;
-use ostraca_tests::{Machine, Sim, fill, key};
+use ostraca_tests::{Machine, Sim, all_rows, fill, key};
 use tokio::time::{sleep, timeout};
 
 const PUT: Duration = Duration::from_millis(10);
@@ -14,6 +14,7 @@ const PUT: Duration = Duration::from_millis(10);
 fn a_power_cut_at_any_step_of_a_split_a_move_or_a_merge_loses_no_row() {
     for steps in 0.. {
         let mut sim = Sim::new(u64::from(steps));
+        let acknowledged = std::cell::Cell::new(0);
         let life = async |machine: Machine| {
             let (one, _two) =
                 (machine.start("one").await.unwrap(), machine.start("two").await.unwrap());
@@ -22,8 +23,11 @@ fn a_power_cut_at_any_step_of_a_split_a_move_or_a_merge_loses_no_row() {
             machine.store.set_sync_delay(PUT);
             let reshape = async {
                 table.split_at(key(ROWS / 2)).await.unwrap();
-                fill(&table, 0..ROWS, "f", 1000, ROW_BYTES).await;
+                fill(&table, [ROWS], "f", 1000, ROW_BYTES).await;
+                acknowledged.set(1);
                 table.move_tablet(key(ROWS), "two").await.unwrap();
+                fill(&table, [ROWS + 1], "f", 1000, ROW_BYTES).await;
+                acknowledged.set(2);
                 table.merge_at(key(ROWS / 2)).await.unwrap();
             };
             timeout(PUT * steps + PUT / 2, reshape).await.is_ok()
@@ -31,6 +35,7 @@ fn a_power_cut_at_any_step_of_a_split_a_move_or_a_merge_loses_no_row() {
         let has_finished = sim.power_on(life);
         sim.run(async |live| {
             assert_first_rows(&live.client.table("t")).await;
+            assert!(all_rows(&live.client.table("t")).await.len() >= ROWS + acknowledged.get());
             live.client.table("t").compact(true).await.unwrap();
             live.assert_no_leaks().await;
         });
