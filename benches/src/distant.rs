@@ -11,7 +11,7 @@ use ostraca_store::{RequestKind, TestStore};
 use tokio::time::{Instant, sleep_until};
 
 use crate::driver::{self, FAMILY, Shape, Timing, drive, scattered};
-use crate::print_markdown;
+use crate::markdown;
 
 const PUT_DELAY: Duration = Duration::from_millis(50);
 const GET_DELAY: Duration = Duration::from_millis(30);
@@ -94,12 +94,12 @@ pub async fn run() -> Result<()> {
         "Gets per million",
         "$ per million",
     ];
-    print_markdown(&header, rig.lines);
+    print!("{}", markdown(&header, rig.lines));
     Ok(())
 }
 
 fn single_rows(in_flight: usize) -> Shape {
-    Shape { in_flight, rows_per_call: 1 }
+    Shape::new(in_flight, 1)
 }
 
 async fn time_writes(rig: &mut Rig) -> Result<()> {
@@ -137,7 +137,7 @@ async fn time_writes(rig: &mut Rig) -> Result<()> {
 }
 
 async fn time_reads(rig: &mut Rig) -> Result<()> {
-    let whole = Shape { in_flight: 1, rows_per_call: ROWS };
+    let whole = Shape::new(1, ROWS);
     for (workload, delay) in
         [("one scan, store with no delay", Duration::ZERO), ("one scan, cold", GET_DELAY)]
     {
@@ -152,7 +152,7 @@ async fn time_reads(rig: &mut Rig) -> Result<()> {
     let table = &rig.restart().await?.table("rows");
     let read = async |numbers| driver::read(table, scattered(numbers, ROWS)).await;
     rig.record("point reads, cold", drive(0..2000, single_rows(64), WORKLOAD_TIME, read).await?);
-    let multi_get = Shape { in_flight: 1, rows_per_call: 100 };
+    let multi_get = Shape::new(1, 100);
     rig.record("gets of 100 rows, cold", drive(2000..4000, multi_get, WORKLOAD_TIME, read).await?);
     rig.record("point reads, cached", drive(0..4000, single_rows(64), WORKLOAD_TIME, read).await?);
     Ok(())

@@ -1,61 +1,52 @@
-//! The paper's rows, the calls that write and check them, and a loop that keeps calls in flight.
+//! A loop that keeps calls in flight, and shorthands for tables of the paper's rows.
 
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use hdrhistogram::Histogram;
-use ostraca_client::{Client, Options, Query, Table, mutations};
-use ostraca_model::{FamilySettings, Row, RowRange};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{Rng, SeedableRng};
-use tokio::time::Instant;
+use ostraca_client::{Client, Options, Table};
+use ostraca_model::FamilySettings;
+use tokio::time::{Instant, sleep_until};
 
-pub const VALUE_BYTES: usize = 1000;
-pub const FAMILY: &str = "f";
-/// A scan reads this many rows a call, whatever the other workloads do.
-pub const SCAN_ROWS: u64 = 1000;
+use crate::data::Data;
+pub use crate::data::{FAMILY, key};
+use crate::workload::Call;
+pub use crate::workload::scattered;
 
-#[derive(Clone, Copy)]
+pub const HOUR: Duration = Duration::from_secs(3600);
+const ANY_ROWS: Data = Data { rows: u64::MAX, ..Data::PAPER };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub in_flight: usize,
     pub rows_per_call: u64,
+    /// Calls a second, if they arrive on a schedule rather than as soon as a caller is free.
+    pub rate: Option<u32>,
 }
 
 impl Shape {
-    pub const BULK: Self = Self { in_flight: 64, rows_per_call: 100 };
-}
+    pub const BULK: Self = Self::new(64, 100);
+    pub const SINGLE: Self = Self::new(64, 1);
+    pub const LONE: Self = Self::new(1, 1);
 
-impl FromStr for Shape {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (calls, rows) = text.split_once('x').context("a shape is CALLSxROWS")?;
-        let shape = Self { in_flight: calls.parse()?, rows_per_call: rows.parse()? };
-        ensure!(shape.in_flight > 0 && shape.rows_per_call > 0, "a shape's numbers start at 1");
-        Ok(shape)
+    pub const fn new(in_flight: usize, rows_per_call: u64) -> Self {
+        Self { in_flight, rows_per_call, rate: None }
     }
 }
 
-pub fn key(row: u64) -> Bytes {
-    format!("{row:016}").into()
-}
-
-/// Incompressible, and different for every row.
-fn value(row: u64) -> [u8; VALUE_BYTES] {
-    let mut value = [0; VALUE_BYTES];
-    Xoshiro256PlusPlus::seed_from_u64(row).fill_bytes(&mut value);
-    value
-}
-
-/// The paper's random order: the row number hashed, modulo the number of rows.
-pub fn scattered(numbers: Range<u64>, rows: u64) -> impl Iterator<Item = u64> {
-    numbers.map(move |number| xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) % rows)
+impl fmt::Display for Shape {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rate {
+            Some(rate) => write!(out, "{rate} a second"),
+            None => write!(out, "{}x{}", self.in_flight, self.rows_per_call),
+        }
+    }
 }
 
 /// Through the Bigtable API, unless `direct`: then as the Rust client does by default.
@@ -68,48 +59,15 @@ pub async fn create(client: &Client, id: &str, splits: Vec<Bytes>) -> Result<Tab
 }
 
 pub async fn write(table: &Table, rows: impl Iterator<Item = u64>) -> Result<()> {
-    let entry = |row| {
-        mutations::entry(key(row), vec![mutations::set(FAMILY, "q", 1000, value(row).to_vec())])
-    };
-    let mut entries: Vec<_> = rows.map(entry).collect();
-    match entries.len() {
-        1 => table.mutate(entries[0].row_key.clone(), entries.remove(0).mutations).await?,
-        _ => table.mutate_rows(entries).await?,
-    }
-    Ok(())
+    Call::Write(rows.collect()).make(table, &ANY_ROWS).await
 }
 
 pub async fn read(table: &Table, rows: impl Iterator<Item = u64>) -> Result<()> {
-    let mut rows: Vec<u64> = rows.collect();
-    let query = Query::keys(rows.iter().copied().map(key));
-    rows.sort_unstable();
-    rows.dedup();
-    read_and_check(table, query, rows.into_iter()).await
+    Call::Read(rows.collect()).make(table, &ANY_ROWS).await
 }
 
 pub async fn scan(table: &Table, rows: Range<u64>) -> Result<()> {
-    let range = RowRange { start: key(rows.start), end: Some(key(rows.end)) };
-    read_and_check(table, Query::range(range), rows).await
-}
-
-async fn read_and_check(
-    table: &Table,
-    query: Query,
-    mut expected: impl Iterator<Item = u64>,
-) -> Result<()> {
-    let mut batches = table.scan_batches(query);
-    while let Some(rows) = batches.try_next().await? {
-        for Row { key, cells } in rows {
-            let row = expected.next().context("the server returned too many rows")?;
-            ensure!(str::from_utf8(&key)?.parse() == Ok(row), "wanted row {row}, got {key:?}");
-            ensure!(
-                cells.len() == 1 && cells[0].value[..] == value(row),
-                "row {row} has the wrong value"
-            );
-        }
-    }
-    ensure!(expected.next().is_none(), "the server left out a row");
-    Ok(())
+    Call::Scan(rows).make(table, &ANY_ROWS).await
 }
 
 pub struct Timing {
@@ -140,18 +98,27 @@ pub async fn drive(
     let (started, next, call_micros) =
         (Instant::now(), Cell::new(numbers.start), RefCell::new(Histogram::new(3)?));
     let caller = async || {
-        while next.get() < numbers.end && started.elapsed() < time_limit {
-            let (end, sent) = (numbers.end.min(next.get() + shape.rows_per_call), Instant::now());
-            call(next.replace(end)..end).await?;
-            call_micros.borrow_mut().record(sent.elapsed().as_micros() as u64)?;
+        let mut now = Instant::now();
+        while next.get() < numbers.end && now - started < time_limit {
+            let end = numbers.end.min(next.get() + shape.rows_per_call);
+            let (part, mut sent) = (next.replace(end)..end, now);
+            if let Some(rate) = shape.rate {
+                // A call that is late because every caller was busy counts from when it was due.
+                let calls = (part.start - numbers.start) / shape.rows_per_call;
+                sent = started + Duration::from_secs(calls) / rate;
+                if sent > now {
+                    sleep_until(sent).await;
+                    sent = Instant::now();
+                }
+            }
+            call(part).await?;
+            now = Instant::now();
+            call_micros.borrow_mut().record((now - sent).as_micros() as u64)?;
         }
         anyhow::Ok(())
     };
-    (0..shape.in_flight)
-        .map(|_| caller())
-        .collect::<FuturesUnordered<_>>()
-        .try_collect::<()>()
-        .await?;
+    let callers: FuturesUnordered<_> = (0..shape.in_flight).map(|_| caller()).collect();
+    callers.try_collect::<()>().await?;
     let (reached, elapsed) = (next.get(), started.elapsed());
     Ok(Timing {
         reached,
@@ -163,10 +130,8 @@ pub async fn drive(
 
 /// Writes these rows in order, as fast as the server takes them.
 pub async fn fill(table: &Table, rows: Range<u64>) -> Result<()> {
-    let timing = drive(rows.clone(), Shape::BULK, Duration::from_secs(3600), async |rows| {
-        write(table, rows).await
-    })
-    .await?;
+    let timing =
+        drive(rows.clone(), Shape::BULK, HOUR, async |rows| write(table, rows).await).await?;
     ensure!(timing.reached == rows.end, "loading the table took over an hour");
     Ok(())
 }

@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use ostraca_proto::v1::{ClusterStatus, CollectGarbageRequest, GetStatusRequest};
 use tokio::time::sleep;
 
-use crate::driver::{self, Shape, VALUE_BYTES, drive, key};
-use crate::print_markdown;
+use crate::data::Data;
+use crate::driver::{self, Shape, drive, key};
+use crate::markdown;
 use crate::server::Ostraca;
 
 /// A prime. Multiplying by it visits every row once, in an order that jumps all over the table.
@@ -58,13 +59,14 @@ pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
     let read = async |part| driver::read(table, driver::scattered(part, rows)).await;
     let reading = drive(0..rows, Shape::BULK, Duration::from_secs(10), read).await?;
     let gets = status().await?.servers[0].gets - settled.servers[0].gets;
-    let scanning = Shape { in_flight: 16, rows_per_call: 10_000 };
+    let scanning = Shape::new(16, 10_000);
     let scan = drive(0..rows, scanning, Duration::from_secs(3600), async |part| {
         driver::scan(table, part).await
     })
     .await?;
 
-    let amplification = settled.servers[0].put_bytes as f64 / (rows as usize * VALUE_BYTES) as f64;
+    let amplification =
+        settled.servers[0].put_bytes as f64 / (rows as usize * Data::PAPER.value_bytes) as f64;
     let figures = [
         ("random writes, rows/s", format!("{:.0}", writing.rows_per_second())),
         (
@@ -81,9 +83,12 @@ pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
         ("scan of every row, rows/s", format!("{:.0}", scan.rows_per_second())),
         ("peak memory", server.peak_memory()),
     ];
-    print_markdown(
-        &["Figure", "Result"],
-        figures.into_iter().map(|(name, result)| vec![name.to_owned(), result]).collect(),
+    print!(
+        "{}",
+        markdown(
+            &["Figure", "Result"],
+            figures.into_iter().map(|(name, result)| vec![name.to_owned(), result]).collect(),
+        )
     );
     Ok(())
 }

@@ -6,98 +6,133 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use ostraca_client::Client;
 use tempfile::TempDir;
 
 use crate::driver::connect;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Ostraca {
     /// The binary to run
     #[arg(long = "ostraca", default_value = "target/release/ostraca")]
-    binary: PathBuf,
+    pub binary: PathBuf,
     /// How many nodes to start on the store
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
-    nodes: u8,
-    /// Each one's --memory
+    pub nodes: u8,
+    /// Each server's memory
     #[arg(long, default_value = "1GiB")]
-    memory: String,
-    /// Where to make their temporary store
+    pub memory: ByteSize,
+    /// Where to keep temporary stores, and to write results
     #[arg(long, default_value = "target")]
-    scratch: PathBuf,
+    pub scratch: PathBuf,
 }
 
 pub struct Server {
     pub client: Client,
+    pub address: String,
     processes: Vec<Process>,
     _store: Option<TempDir>,
 }
 
-struct Process(Child);
+/// It is killed when this is dropped.
+pub struct Process(pub Child);
 
 impl Ostraca {
-    /// The client uses the first node's Bigtable API, unless it is `direct`.
+    /// The client uses the last node's Bigtable API, unless it is `direct`.
     pub fn start(&self, direct: bool) -> Result<Server> {
+        self.start_roles(&vec!["master,tablets,gateway"; self.nodes.into()], direct)
+    }
+
+    pub fn start_behind_gateway(&self) -> Result<Server> {
+        self.start_roles(
+            &[vec!["master,tablets"; self.nodes.into()], vec!["gateway"]].concat(),
+            false,
+        )
+    }
+
+    fn start_roles(&self, roles: &[&str], direct: bool) -> Result<Server> {
         let store = tempfile::tempdir_in(&self.scratch)?;
-        let mut command = Command::new(&self.binary);
-        command
-            .args(["serve", "--listen", "127.0.0.1:0", "--memory", &self.memory, "--store"])
-            .arg(store.path())
-            .env("OSTRACA_LOG", "warn");
+        let start = |roles| {
+            listen(self.serve_command().args(["--roles", roles, "--store"]).arg(store.path()))
+        };
         let (processes, addresses): (_, Vec<_>) =
-            (0..self.nodes).map(|_| spawn(&mut command)).collect::<Result<_>>()?;
-        Ok(Server { client: connect(&addresses[0], direct), processes, _store: Some(store) })
+            roles.iter().copied().map(start).collect::<Result<_>>()?;
+        let address = addresses[roles.len() - 1].clone();
+        Ok(Server { client: connect(&address, direct), address, processes, _store: Some(store) })
+    }
+
+    pub fn serve_command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--memory",
+            &self.memory.as_u64().to_string(),
+        ]);
+        command.env("OSTRACA_LOG", "warn");
+        command
     }
 }
 
-/// Ostraca and the emulator both end their first line with their address.
-fn spawn(command: &mut Command) -> Result<(Process, String)> {
-    let child = command.stdout(Stdio::piped()).spawn();
-    let mut process = Process(child.with_context(|| format!("cannot run {command:?}"))?);
-    let mut line = String::new();
+/// Starts a server that ends its first line with its address.
+pub fn listen(command: &mut Command) -> Result<(Process, String)> {
+    let (mut process, mut line) = (Process::spawn(command.stdout(Stdio::piped()))?, String::new());
     BufReader::new(process.0.stdout.as_mut().context("no output")?).read_line(&mut line)?;
     let address = line.trim().rsplit_once([' ', '=']).context("the server did not start")?.1;
     Ok((process, address.to_owned()))
 }
 
+/// User and system time of all a process's threads.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let ticks: f64 = fields.skip(11).take(2).filter_map(|field| field.parse::<f64>().ok()).sum();
+    ticks / rustix::param::clock_ticks_per_second() as f64
+}
+
 impl Server {
-    pub fn at(endpoint: &str) -> Self {
-        Self { client: connect(endpoint, false), processes: Vec::new(), _store: None }
+    pub fn at(endpoint: &str, direct: bool) -> Self {
+        Self {
+            client: connect(endpoint, direct),
+            address: endpoint.to_owned(),
+            processes: Vec::new(),
+            _store: None,
+        }
     }
 
     pub fn emulator(binary: &Path) -> Result<Self> {
-        let (process, address) =
-            spawn(Command::new(binary).args(["-host", "127.0.0.1", "-port", "0"]))?;
-        Ok(Self { client: connect(&address, false), processes: vec![process], _store: None })
+        Self::other(Command::new(binary).args(["-host", "127.0.0.1", "-port", "0"]))
     }
 
-    /// Adds up a figure from one of each process's files.
-    fn total(&self, file: &str, figure: impl Fn(&str) -> Option<f64>) -> Option<f64> {
-        let read = |process: &Process| {
-            figure(&fs::read_to_string(format!("/proc/{}/{file}", process.0.id())).ok()?)
-        };
-        self.processes.first().and(self.processes.iter().map(read).sum())
+    pub fn null() -> Result<Self> {
+        Self::other(Command::new(std::env::current_exe()?).arg("null-server"))
     }
 
-    /// User and system time of all threads, background work included.
-    pub fn cpu_seconds(&self) -> Option<f64> {
-        let ticks = |stat: &str| {
-            stat.rsplit_once(") ")?
-                .1
-                .split(' ')
-                .skip(11)
-                .take(2)
-                .map(|field| field.parse::<f64>().ok())
-                .sum()
-        };
-        Some(self.total("stat", ticks)? / rustix::param::clock_ticks_per_second() as f64)
+    fn other(command: &mut Command) -> Result<Self> {
+        let (process, address) = listen(command)?;
+        Ok(Self { processes: vec![process], ..Self::at(&address, false) })
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        self.processes.iter().map(|process| cpu_seconds(process.0.id())).sum()
     }
 
     pub fn peak_memory(&self) -> String {
-        let kib =
-            |status: &str| status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok();
-        self.total("status", kib)
-            .map_or("unknown".to_owned(), |kib| format!("{:.0} MiB", kib / 1024.0))
+        let kib = |process: &Process| {
+            let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).ok()?;
+            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        format!("{} MiB", self.processes.iter().filter_map(kib).sum::<u64>() >> 10)
+    }
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self(
+            command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?,
+        ))
     }
 }
 

@@ -8,7 +8,7 @@ use ostraca_client::{Filter, Query, Table, mutations};
 use ostraca_proto::data::MutateRowsEntry;
 
 use crate::driver::{self, FAMILY, Shape, drive, key};
-use crate::print_markdown;
+use crate::markdown;
 use crate::server::Ostraca;
 
 const MILLION: u64 = 1_000_000;
@@ -59,7 +59,7 @@ pub async fn run(ostraca: Ostraca) -> Result<()> {
         "1,000,000, as written",
         "1,000,000, compacted",
     ];
-    print_markdown(&header, lines);
+    print!("{}", markdown(&header, lines));
     Ok(())
 }
 
@@ -68,7 +68,7 @@ async fn write(
     numbers: Range<u64>,
     entry: impl Fn(u64) -> MutateRowsEntry,
 ) -> Result<()> {
-    let shape = Shape { in_flight: 4, rows_per_call: 5000 };
+    let shape = Shape::new(4, 5000);
     let call = async |part: Range<u64>| Ok(table.mutate_rows(part.map(&entry).collect()).await?);
     drive(numbers, shape, Duration::from_secs(600), call).await.map(drop)
 }
@@ -84,13 +84,7 @@ async fn time(table: &Table, query: Query, expected: u64) -> Result<[String; 2]>
         Ok(())
     };
     let median = async || {
-        let timing = drive(
-            0..MILLION,
-            Shape { in_flight: 1, rows_per_call: 1 },
-            Duration::from_secs(1),
-            call,
-        )
-        .await?;
+        let timing = drive(0..MILLION, Shape::new(1, 1), Duration::from_secs(1), call).await?;
         anyhow::Ok(format!("{:.2}", timing.millis_at(0.5)))
     };
     let as_written = median().await?;

@@ -15,8 +15,7 @@ use prost::Message;
 
 pub fn run(input: &[u8]) -> bool {
     let Some((kind, message)) = input.split_first() else { return false };
-    let checks: [fn(&[u8]) -> Result<()>; 8] =
-        [read, mutate, check, modify, family, chunks, pipe_call, pipe_answer];
+    let checks = [read, mutate, check, modify, family, chunks, pipe_call, pipe_answer];
     checks[usize::from(*kind) % checks.len()](message).is_ok()
 }
 

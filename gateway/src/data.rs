@@ -8,7 +8,9 @@ use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_proto::data::bigtable_server::Bigtable;
 use ostraca_proto::data::mutate_rows_response::Entry;
 use ostraca_proto::data::*;
+use ostraca_proto::rows::LIGHT_CALL_ROWS;
 use ostraca_proto::{Reply, reply, rpc_status};
+use ostraca_runtime::Task;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 
@@ -181,12 +183,17 @@ impl Gateway {
         if count == 0 {
             return Err(Error::invalid("No mutations provided").within("entries"));
         }
-        let succeeded = |index| Entry { index, status: Some(Default::default()) };
-        let mut entries: Vec<Entry> = (0..count as i64).map(succeeded).collect();
-        for (index, error) in table.mutate_rows(&request.entries).await? {
-            entries[index].status =
-                Some(rpc_status(&retryable_if_safe(error, &request.entries[index])));
-        }
+        let apply = async move {
+            let succeeded = |index| Entry { index, status: Some(Default::default()) };
+            let mut entries: Vec<Entry> = (0..count as i64).map(succeeded).collect();
+            for (index, error) in table.mutate_rows(&request.entries).await? {
+                entries[index].status =
+                    Some(rpc_status(&retryable_if_safe(error, &request.entries[index])));
+            }
+            Result::Ok(entries)
+        };
+        let entries =
+            if count <= LIGHT_CALL_ROWS { apply.await } else { Task::spawn(apply).await }?;
         let message = |entries| Ok(MutateRowsResponse { entries, rate_limit_info: None });
         Ok(stream::iter(entries).chunks(STATUSES_PER_MESSAGE.min(count)).map(message).boxed())
     }

@@ -9,7 +9,7 @@ use ostraca_client::routing::Reader;
 use ostraca_model::{Result, ScanStats};
 use ostraca_proto::data::{Encoded, last_scanned_message, stats_message};
 use ostraca_proto::to_status;
-use ostraca_runtime::unstalled;
+use ostraca_runtime::{Task, apart};
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -35,18 +35,23 @@ impl ReadStream {
         let (ready, stats, last_reported_row) = Default::default();
         let mut this =
             Self { reader, ready, started: Instant::now(), stats, wants_stats, last_reported_row };
-        let first = this.next().await?;
+        let first = match this.reader.is_light() {
+            true => this.next().await?,
+            false => {
+                let first;
+                (first, this) = Task::spawn(async move { (this.next().await, this) }).await;
+                first?
+            }
+        };
         if this.reader.is_finished() && !this.wants_stats {
             return Ok(
                 stream::iter(first.into_iter().chain(this.ready.map(Encoded)).map(Ok)).boxed()
             );
         }
-        let next = |mut this: Self| {
-            unstalled(async move {
-                Ok(this.next().await.map_err(to_status)?.map(|message| (message, this)))
-            })
+        let next = async |mut this: Self| {
+            Ok(this.next().await.map_err(to_status)?.map(|message| (message, this)))
         };
-        Ok(stream::iter(first.map(Ok)).chain(stream::try_unfold(this, next)).boxed())
+        Ok(stream::iter(first.map(Ok)).chain(apart(stream::try_unfold(this, next).boxed())).boxed())
     }
 
     async fn next(&mut self) -> Result<Option<Encoded>> {

@@ -140,7 +140,7 @@ impl TabletEdit {
         }
     }
 
-    fn apply(self, tablet: &mut TabletMeta, current_schema: u64) {
+    pub fn apply(self, tablet: &mut TabletMeta, current_schema: u64) {
         match self {
             Self::Flush { run, drops, flushed } if flushed > tablet.flushed => {
                 tablet.runs.insert(0, run);

@@ -19,6 +19,8 @@ include!(concat!(env!("OUT_DIR"), "/ostraca.rows.Rows.rs"));
 pub const FULL_PAGE_BYTES: usize = 256 << 10;
 /// For when memory is short.
 pub const SMALL_PAGE_BYTES: usize = 16 << 10;
+/// A call for no more rows than this is quicker to serve than to hand to another thread.
+pub const LIGHT_CALL_ROWS: usize = 8;
 const USUAL_ROW_BYTES: usize = 1152;
 
 pub fn likely_page_bytes(rows: &RowSet, limit: Option<u64>) -> usize {
@@ -70,6 +72,19 @@ pub enum Work {
     Modify(ReadModifyWriteRowRequest),
     #[prost(message, tag = "7")]
     Sample(Span),
+}
+
+impl Work {
+    pub fn is_light(&self) -> bool {
+        match self {
+            Self::Read(read) => {
+                read.spans.len() <= LIGHT_CALL_ROWS
+                    && read.limit.is_none_or(|rows| rows <= LIGHT_CALL_ROWS as u64)
+            }
+            Self::Mutate(batch) => batch.entries.len() <= LIGHT_CALL_ROWS,
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Message)]

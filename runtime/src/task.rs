@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures::poll;
+use futures::stream::{self, BoxStream, StreamExt};
 use tokio::task::{JoinError, JoinHandle};
 
 /// A spawned future that is cancelled when this is dropped.
@@ -48,6 +49,15 @@ where
         Poll::Ready(output) => output,
         Poll::Pending => Task::spawn(work).await,
     }
+}
+
+/// Makes each item in a task of its own, and so beside the task that reads them.
+pub fn apart<T: Send + 'static>(items: BoxStream<'static, T>) -> BoxStream<'static, T> {
+    let next = async |items: BoxStream<'static, T>| {
+        let (item, rest) = Task::spawn(items.into_future()).await;
+        Some((item?, rest))
+    };
+    stream::unfold(items, next).boxed()
 }
 
 pub(crate) async fn join<T>(mut task: JoinHandle<T>) -> T {

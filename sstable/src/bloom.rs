@@ -41,7 +41,7 @@ impl RowFilter {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let is_sound =
-            |bloom: &Bloom<_>| bloom.number_of_hash_functions() <= MOST_HASHES && bloom.len() > 0;
+            |bloom: &Bloom<_>| bloom.number_of_hash_functions() <= MOST_HASHES && bloom.len() >= 8;
         Bloom::from_slice(bytes).ok().filter(is_sound).map(Self).ok_or(Malformed)
     }
 

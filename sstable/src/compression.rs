@@ -77,6 +77,11 @@ thread_local! {
     static ZSTD_CONTEXT: RefCell<bulk::Decompressor<'static>> = RefCell::default();
 }
 
+/// The plain bytes of a stored block that has been checked, unless it is compressed.
+pub fn if_raw(stored: &[u8]) -> Option<&[u8]> {
+    stored.split_last_chunk::<4>()?.0.strip_prefix(&[RAW])
+}
+
 /// Checks a stored block and returns its plain bytes. A raw one shares `stored`'s buffer.
 pub fn unpack(stored: &Bytes) -> Result<Bytes, Malformed> {
     let mut reader = Reader(strip_checksum(stored).ok_or(Malformed)?);

@@ -112,7 +112,7 @@ impl Cursor {
         }
         self.streak = 0;
         let fetched = self.seek_in(number, tail, Key::row_start(row), Some(end)).await?;
-        if fetched && self.access == Access::Cached {
+        if fetched && self.access == Access::Cached && self.files[number].is_worth_caching(row) {
             self.cache_row(row, end).map_err(|fault| self.files[number].damaged(fault))?;
         }
         Ok(())
@@ -263,7 +263,9 @@ impl Cursor {
             _ => (self.streak, self.read_ahead) = Default::default(),
         }
         let file = &self.files[number];
-        let cached = (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
+        let from_cache =
+            || (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
+        let cached = file.resident_block(tail, block).or_else(from_cache);
         let missed = cached.is_none();
         let loaded = match cached {
             Some(loaded) => loaded,

@@ -9,16 +9,18 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
+use ostraca_model::codec::strip_checksum;
 use ostraca_model::{Error, FileId, FileInfo, Result};
 use ostraca_runtime::{Budget, Charge};
-use ostraca_store::Store;
+use ostraca_store::{Caching, Store};
 use parking_lot::Mutex;
 use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 use tokio::sync::OnceCell;
 
 use crate::block::Block;
-use crate::compression::unpack;
-use crate::tail::Tail;
+use crate::compression::{if_raw, unpack};
+use crate::sightings::Sightings;
+use crate::tail::{BlockHandle, Tail};
 
 /// What a cache spends on an item beyond its bytes: the slot, the table and the allocator.
 const ITEM_OVERHEAD_BYTES: usize = 192;
@@ -64,6 +66,8 @@ pub struct Files {
     tails: Cache<FileId, Arc<Tail>>,
     blocks: Cache<(FileId, usize), Block>,
     rows: Cache<(FileId, Box<[u8]>), Block>,
+    block_sightings: Sightings,
+    row_sightings: Sightings,
     resident: Arc<Budget>,
     pub(crate) read_ahead: Arc<Budget>,
     open: Mutex<BTreeMap<FileId, Weak<File>>>,
@@ -108,6 +112,8 @@ impl Files {
             tails: cache(sizes.tail_bytes, 64 << 10, 1),
             blocks: cache(sizes.block_bytes, 8 << 10, shards(sizes.block_bytes)),
             rows: cache(sizes.row_bytes, 1 << 10, shards(sizes.row_bytes)),
+            block_sightings: Sightings::new(sizes.block_bytes / (32 << 10)),
+            row_sightings: Sightings::new(sizes.row_bytes >> 10),
             resident: Budget::new(sizes.resident_bytes),
             read_ahead: Budget::new(sizes.read_ahead_bytes),
             open: Mutex::default(),
@@ -130,13 +136,18 @@ impl Files {
     }
 
     /// Stores a new file, and keeps its tail so that the first read need not fetch it.
-    pub async fn create(&self, info: &FileInfo, content: Bytes) -> Result<()> {
+    pub async fn create(&self, info: &FileInfo, content: Bytes, caching: Caching) -> Result<()> {
         let name: Arc<str> = info.id.to_string().into();
         let start = info.bytes - info.tail_bytes;
         let tail = Tail::decode(&name, &content[start as usize..], start)?;
-        self.store.create_large(&name, content).await?;
+        self.store.with_caching(caching).create_large(&name, content).await?;
         self.tails.insert(info.id, Arc::new(tail));
         Ok(())
+    }
+
+    /// Frees the pages that the operating system has of a file.
+    pub fn evict(&self, file: FileId) {
+        self.store.evict(&file.to_string());
     }
 
     /// The files that a tablet or a running read can still reach.
@@ -149,7 +160,14 @@ pub struct File {
     pub info: FileInfo,
     name: Arc<str>,
     pub(crate) files: Arc<Files>,
-    resident: OnceCell<(Bytes, Charge)>,
+    resident: OnceCell<Resident>,
+}
+
+struct Resident {
+    content: Bytes,
+    /// Whether every block has passed its checksum.
+    is_checked: bool,
+    _charge: Charge,
 }
 
 impl File {
@@ -177,10 +195,19 @@ impl File {
         self.files.blocks.insert((self.info.id, number), block.detached());
     }
 
-    /// Fetches one block into the cache. Readers of the same block share the request.
+    /// Fetches one block, as a rule into the cache. Readers of the same block share the request.
     pub(crate) async fn fetch_block(&self, number: usize, bytes: Range<u64>) -> Result<Block> {
         let load = async { self.decode_block(bytes.start, &self.read(bytes.clone()).await?) };
-        self.files.blocks.get_or_insert_async(&(self.info.id, number), load).await
+        let key = (self.info.id, number);
+        if self.files.store.is_local_disk() && !self.files.block_sightings.is_repeat(key) {
+            return load.await;
+        }
+        self.files.blocks.get_or_insert_async(&key, load).await
+    }
+
+    pub(crate) fn is_worth_caching(&self, row: &[u8]) -> bool {
+        !self.files.store.is_local_disk()
+            || self.files.row_sightings.is_repeat(RowOf(self.info.id, row))
     }
 
     pub(crate) fn decode_block(&self, offset: u64, stored: &Bytes) -> Result<Block> {
@@ -204,8 +231,21 @@ impl File {
         let (budget, bytes) = (&self.files.resident, self.info.bytes);
         if budget.used_bytes() + bytes as usize <= budget.limit_bytes() {
             let load = || async {
-                let charge = budget.charge(bytes as usize);
-                self.read(0..bytes).await.map(|content| (content, charge))
+                let _charge = budget.charge(bytes as usize);
+                let (content, start) =
+                    (self.read(0..bytes).await?, bytes.saturating_sub(self.info.tail_bytes));
+                let tail = Tail::decode(&self.name, &content[start as usize..], start)?;
+                let passes = |block| {
+                    let stored = |handle: BlockHandle<'_>| {
+                        &content[handle.bytes.start as usize..handle.bytes.end as usize]
+                    };
+                    tail.handle(block).is_ok_and(|handle| strip_checksum(stored(handle)).is_some())
+                };
+                Result::<_>::Ok(Resident {
+                    is_checked: (0..tail.blocks()).all(passes),
+                    content,
+                    _charge,
+                })
             };
             self.resident.get_or_try_init(load).await?;
         }
@@ -213,7 +253,15 @@ impl File {
     }
 
     pub(crate) fn resident(&self) -> Option<&Bytes> {
-        self.resident.get().map(|(content, _)| content)
+        self.resident.get().map(|resident| &resident.content)
+    }
+
+    /// A block that can be read where it lies, with no copy in the block cache.
+    pub(crate) fn resident_block(&self, tail: &Tail, block: usize) -> Option<Block> {
+        let content = &self.resident.get().filter(|resident| resident.is_checked)?.content;
+        let bytes = tail.handle(block).ok()?.bytes;
+        let plain = if_raw(&content[bytes.start as usize..bytes.end as usize])?;
+        Block::new(content.slice_ref(plain)).ok().filter(|block| block.restarts() > 0)
     }
 
     pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {

@@ -10,12 +10,14 @@ mod cursor;
 mod file;
 mod outline;
 mod read_ahead;
+mod sightings;
 mod tail;
 mod verify;
 mod writer;
 
 pub use cursor::{Access, Cursor};
 pub use file::{CacheSizes, File, Files};
+pub use ostraca_store::Caching;
 pub use outline::Outline;
 pub use verify::verify;
 pub use writer::Writer;

@@ -19,6 +19,14 @@ const FORMAT: Format = Format { name: "SSTable", magic: *b"OSST", version: 1 };
 pub struct Tail {
     index: Block,
     filter: Option<RowFilter>,
+    /// What all the index's rows begin with.
+    prefix: Vec<u8>,
+    /// The next four bytes of each. Searching these misses the processor's cache far less.
+    heads: Vec<u32>,
+}
+
+fn head(rest: &[u8]) -> u32 {
+    (0..4).fold(0, |head, at| head << 8 | u32::from(rest.get(at).copied().unwrap_or(0)))
 }
 
 pub struct BlockHandle<'a> {
@@ -65,11 +73,21 @@ impl Tail {
         let mut body = Reader(FORMAT.unwrap(object, envelope)?);
         let mut parse = || -> Result<Self, Malformed> {
             let (index, filter) = (body.sized()?, body.sized()?);
-            let tail = Self {
+            let mut tail = Self {
+                prefix: Vec::new(),
+                heads: Vec::new(),
                 index: Block::new(Bytes::copy_from_slice(index))?,
                 filter: (!filter.is_empty()).then(|| RowFilter::decode(filter)).transpose()?,
             };
-            tail.check_covers(data_bytes).map(|()| tail)
+            tail.check_covers(data_bytes)?;
+            let rows = (0..tail.blocks()).map(|block| Ok(tail.handle(block)?.last_key.row));
+            let rows = rows.collect::<Result<Vec<_>, _>>()?;
+            let shared =
+                rows[0].iter().zip(rows[rows.len() - 1]).take_while(|(a, b)| a == b).count();
+            let heads =
+                rows.iter().map(|row| head(row.get(shared..).unwrap_or_default())).collect();
+            (tail.prefix, tail.heads) = (rows[0][..shared].to_vec(), heads);
+            Ok(tail)
         };
         parse().map_err(|fault| Error::damaged(object, fault))
     }
@@ -85,7 +103,9 @@ impl Tail {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.index.size_bytes() + self.filter.as_ref().map_or(0, |filter| filter.as_bytes().len())
+        self.index.size_bytes()
+            + size_of_val(&self.heads[..])
+            + self.filter.as_ref().map_or(0, |filter| filter.as_bytes().len())
     }
 
     pub fn may_contain(&self, row: &[u8]) -> bool {
@@ -98,7 +118,17 @@ impl Tail {
 
     /// The first block with a key at or above `target`; `blocks()` if there is none.
     pub fn find(&self, target: Key<'_>) -> Result<usize, Malformed> {
-        self.index.restarts_below(target)
+        let Some(wanted) = target.row.strip_prefix(&self.prefix[..]).map(head) else {
+            return Ok(if *target.row < *self.prefix { 0 } else { self.blocks() });
+        };
+        let first = self.heads.partition_point(|&head| head < wanted);
+        let alike = match self.heads.get(first) {
+            Some(&head) if head == wanted => {
+                self.heads[first..].partition_point(|&head| head == wanted)
+            }
+            _ => 0,
+        };
+        self.index.restarts_below_among(target, first..first + alike)
     }
 
     pub fn handle(&self, block: usize) -> Result<BlockHandle<'_>, Malformed> {

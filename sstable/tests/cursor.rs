@@ -54,7 +54,7 @@ async fn write(store: &TestStore, entries: &[Owned], compression: Compression) -
         }
         let id = FileId { writer: Incarnation(1), number: files.len() as u64 };
         let (info, content) = writer.finish(id, SeqNo::MAX, Some(&part[part.len() - 1].0.row));
-        writing.create(&info, content).await.unwrap();
+        writing.create(&info, content, ostraca_sstable::Caching::Keep).await.unwrap();
         files.push(reading.open(&info));
     }
     files.into()

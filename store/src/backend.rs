@@ -16,6 +16,13 @@ use crate::{Outcome, Presence, Version};
 
 pub type Fault = Box<dyn std::error::Error + Send + Sync>;
 
+/// Whether a new object should stay in the operating system's page cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caching {
+    Keep,
+    Bypass,
+}
+
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Writes if the object is `expected`, or absent for `None`. Returns `None` on a conflict.
@@ -26,6 +33,14 @@ pub trait Backend: Send + Sync {
         expected: Option<&Version>,
         content: Bytes,
     ) -> Result<Option<UpdateVersion>, Fault>;
+
+    async fn create_uncached(
+        &self,
+        name: &str,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        self.put(name, None, content).await
+    }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault>;
 
@@ -39,6 +54,16 @@ pub trait Backend: Send + Sync {
     }
 
     fn close(&self, _name: &str) {}
+
+    fn writer_threads(&self) -> tokio::runtime::Handle {
+        tokio::runtime::Handle::current()
+    }
+
+    fn is_local_disk(&self) -> bool {
+        false
+    }
+
+    fn evict(&self, _name: &str) {}
 
     async fn mark_presence(&self, _name: &str) -> Result<Option<Presence>, Fault> {
         Ok(Some(Box::new(())))

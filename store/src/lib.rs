@@ -24,6 +24,7 @@ use object_store::UpdateVersion;
 use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_runtime::Backoff;
 
+pub use backend::Caching;
 use backend::{Backend, Fault, explain};
 pub use listing::list_for_checking;
 pub use open::OpenOptions;
@@ -43,6 +44,7 @@ pub struct Store {
     disk_cache: Option<Arc<disk_cache::DiskCache>>,
     location: Arc<str>,
     is_remote: bool,
+    caching: Caching,
     traffic: Arc<Traffic>,
 }
 
@@ -81,6 +83,7 @@ impl Store {
             disk_cache: None,
             location,
             is_remote: false,
+            caching: Caching::Keep,
             traffic,
         }
     }
@@ -93,6 +96,22 @@ impl Store {
     /// Whether it is a bucket, where a request now and then takes seconds.
     pub fn is_remote(&self) -> bool {
         self.is_remote
+    }
+
+    /// Whether the operating system keeps what is read, so that reading it again costs little.
+    pub fn is_local_disk(&self) -> bool {
+        self.backend.is_local_disk()
+    }
+
+    /// A handle that creates objects in this way.
+    #[must_use]
+    pub fn with_caching(&self, caching: Caching) -> Self {
+        Self { caching, ..self.clone() }
+    }
+
+    /// Where a task that makes one append after another does so soonest.
+    pub fn writer_threads(&self) -> tokio::runtime::Handle {
+        self.backend.writer_threads()
     }
 
     pub fn traffic(&self) -> &Traffic {
@@ -124,7 +143,11 @@ impl Store {
         let backend = if content.len() <= URGENT_PUT_BYTES { &self.urgent } else { &self.backend };
         let attempt = || async {
             self.count_put(&content);
-            if let Some(tag) = backend.put(name, expected, content.clone()).await? {
+            let put = match (expected, self.caching) {
+                (None, Caching::Bypass) => backend.create_uncached(name, content.clone()),
+                _ => backend.put(name, expected, content.clone()),
+            };
+            if let Some(tag) = put.await? {
                 return Ok(Some(Version { content: content.clone(), tag }));
             }
             // The rival may be an earlier copy of this very request.
@@ -186,6 +209,11 @@ impl Store {
     /// after another process had deleted it.
     pub fn close(&self, name: &str) {
         self.backend.close(name);
+    }
+
+    /// Says that an object is unlikely to be read, so that it need not stay in the page cache.
+    pub fn evict(&self, name: &str) {
+        self.backend.evict(name);
     }
 
     /// Deleting an object that is already gone succeeds.

@@ -103,3 +103,24 @@ async fn a_store_without_conditional_writes_is_refused() {
     assert!(error.to_string().contains("does not honour conditional writes"), "{error}");
     assert!(store.objects().is_empty());
 }
+
+#[tokio::test]
+async fn a_directory_writes_any_size_past_the_page_cache() {
+    let folder = tempfile::tempdir().unwrap();
+    let store =
+        Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime()).unwrap();
+    let store = store.with_caching(ostraca_store::Caching::Bypass);
+    for size in [0, 1, 512, 5000, (4 << 20) + 513] {
+        let (name, mut content) =
+            (size.to_string(), Vec::from_iter((0..size).map(|at| (at % 251) as u8)));
+        store.create_unique(&name, content.clone().into()).await.unwrap();
+        // In place, at a sector's start and inside one.
+        for offset in [512, 1027].into_iter().filter(|offset| offset + 1024 < size) {
+            content[offset..offset + 1024].fill(offset as u8);
+            let appended =
+                store.append(&name, offset as u64, vec![offset as u8; 1024].into(), "rival").await;
+            assert_eq!(appended, Ok(Outcome::Won));
+        }
+        assert!(store.read_existing(&name).await.unwrap() == content, "{size}");
+    }
+}

@@ -180,7 +180,7 @@ impl Session {
             self.needs_maintenance.notify_one();
         }
         self.shared.memtables.wait_for_room().await;
-        hosted.pace(bytes).await;
+        hosted.pace(bytes, self).await;
         Ok(())
     }
 

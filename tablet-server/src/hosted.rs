@@ -27,8 +27,10 @@ const LONGEST_WAIT_FOR_MERGE: Duration = Duration::from_secs(5);
 /// The write rate of a tablet that has all the runs it should. Each further run halves it.
 const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
 const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
-/// Well below what a flush does, so that each flush before a split or move is far shorter than the last.
-const RESHAPING_PACE_BYTES_PER_SECOND: u64 = 64 << 20;
+/// Before a split or a move, writers get this part of the rate at which the server flushes, so
+/// that each flush is far shorter than the last.
+const RESHAPING_PACE_DIVISOR: u64 = 3;
+const SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND: u64 = 64 << 20;
 
 pub struct HostedTablet {
     pub tablet: Tablet,
@@ -118,9 +120,11 @@ impl HostedTablet {
     }
 
     /// Slows writers smoothly while compaction is behind, or the tablet is about to be stopped.
-    pub async fn pace(&self, bytes: usize) {
+    pub async fn pace(&self, bytes: usize, session: &Session) {
         let rate = match self.tablet.meta().runs.len().checked_sub(MOST_RUNS) {
-            _ if self.motion() != Motion::Still => RESHAPING_PACE_BYTES_PER_SECOND,
+            _ if self.motion() != Motion::Still => (session.flush_bytes_per_second.load(Relaxed)
+                / RESHAPING_PACE_DIVISOR)
+                .max(SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND),
             Some(excess) => {
                 (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND)
             }
@@ -166,7 +170,12 @@ impl HostedTablet {
             let room = (!is_urgent).then(|| take_room(&session, &session.flush_room, bytes));
             let room = futures::future::OptionFuture::from(room).await;
             let mut numbers = TakenNumbers::new(&session, &this);
+            let started = Instant::now();
             let written = this.tablet.flush(&mut numbers).await;
+            if bytes >= session.memory.file_bytes {
+                let rate = bytes as f64 / started.elapsed().as_secs_f64();
+                session.flush_bytes_per_second.store(rate as u64, Relaxed);
+            }
             drop(room);
             this.conclude(written, numbers).await
         })
@@ -181,6 +190,9 @@ impl HostedTablet {
         let free =
             meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
         policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), meta.runs.len())
+            .filter(|runs| {
+                meta.runs.len() >= MOST_RUNS || !policy::lie_side_by_side(&meta.runs[runs.clone()])
+            })
             .unwrap_or_default()
     }
 

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::Result;
-use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, rows_server};
+use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
 use ostraca_proto::{Reply, reply, to_status};
-use ostraca_runtime::{Budget, Charge};
+use ostraca_runtime::{Budget, Charge, apart};
 use prost::Message;
 use tokio::task::JoinSet;
 use tonic::{Request, Status, Streaming};
@@ -39,7 +40,10 @@ impl rows_server::Rows for TabletServer {
     async fn scan(&self, request: Request<Call>) -> Reply<Stream<Page>> {
         let session = self.addressed(&request).map_err(to_status)?;
         reply(
-            session.scan(request.into_inner()).await.map(|pages| pages.map_err(to_status).boxed()),
+            session
+                .scan(request.into_inner())
+                .await
+                .map(|pages| apart(pages.map_err(to_status).boxed())),
         )
     }
 }
@@ -88,20 +92,25 @@ impl Pipe {
             tokio::select! {
                 biased;
                 _ = self.session.ended.wait() => self.calls = None,
-                call = next_call, if self.running.len() < most => match call {
-                    Ok(Some(call)) => self.start(call),
-                    _ => self.calls = None,
-                },
                 Some(answer) = self.running.join_next() => return Some(answer.expect("a call does not panic").0),
+                call = next_call, if self.running.len() < most => match call {
+                    Ok(Some(call)) => {
+                        if let Some(answer) = self.start(call) {
+                            return Some(answer);
+                        }
+                    }
+                    _ => self.calls = None},
             }
         }
     }
 
-    fn start(&mut self, call: Call) {
+    /// Returns the answer if a light call needs no waiting.
+    fn start(&mut self, call: Call) -> Option<Answer> {
+        let is_light = call.work.as_ref().is_some_and(Work::is_light);
         self.needs_room = true;
         let charge = self.budget.as_ref().map(|budget| budget.charge(call.encoded_len()));
         let (session, id) = (self.session.clone(), call.id);
-        self.running.spawn(async move {
+        let mut serve = Box::pin(async move {
             let (outcome, _until_done) = (session.call(call).await, charge);
             let failed = |error| Outcome::Failed(Failure::new(0, &error));
             let answer = Answer { id, outcome: Some(outcome.unwrap_or_else(failed)) };
@@ -109,5 +118,10 @@ impl Pipe {
             let until_taken = is_page.then(|| session.outbox.charge(answer.encoded_len()));
             (answer, until_taken)
         });
+        let served = is_light.then(|| serve.as_mut().now_or_never()).flatten();
+        if served.is_none() {
+            self.running.spawn(serve);
+        }
+        served.map(|(answer, _)| answer)
     }
 }

@@ -43,6 +43,8 @@ pub struct Session {
     pub compaction_room: Semaphore,
     pub reshape_room: Semaphore,
     pub known_version: AtomicU64,
+    /// Of the last large flush.
+    pub flush_bytes_per_second: AtomicU64,
     pub ended: SetOnce<Error>,
     this: Weak<Self>,
     file_numbers: Mutex<Range<u64>>,
@@ -93,6 +95,7 @@ impl Session {
             compaction_room: Semaphore::new(2 * JOB_SHARES),
             reshape_room: Semaphore::new(BUSY_RESHAPES),
             known_version: AtomicU64::new(0),
+            flush_bytes_per_second: AtomicU64::new(0),
             ended: SetOnce::new(),
             this: this.clone(),
             file_numbers: Mutex::default(),

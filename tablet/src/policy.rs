@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use ostraca_manifest::{Lane, TabletMeta};
+use bytes::Bytes;
+use ostraca_manifest::{Lane, Run, TabletMeta};
 use ostraca_model::{FamilyStats, Schema};
 
 /// The most runs that a tablet keeps once compaction has caught up.
@@ -11,6 +12,8 @@ pub const MOST_RUNS: usize = 8;
 const TIER_RUNS: usize = 4;
 /// Runs below this size are all alike: rewriting them costs nothing much.
 const SMALL_RUN_BYTES: u64 = 256 << 10;
+
+const CHEAP_MERGE_BYTES: u64 = 32 << 20;
 
 /// A major compaction pays once this share of a tablet is thought to be garbage.
 const GARBAGE_SHARE: f64 = 0.3;
@@ -48,6 +51,18 @@ pub fn merging(sizes: &[u64], total_runs: usize) -> Option<Range<usize>> {
     let windows =
         (0..sizes.len()).flat_map(|start| (start + 2..=sizes.len()).map(move |end| start..end));
     windows.max_by_key(growth)
+}
+
+/// Whether merging these would cost much and spare a read little, as when rows come in order.
+pub fn lie_side_by_side(runs: &[Run]) -> bool {
+    let files = || runs.iter().flat_map(Run::files);
+    let depth_at = |row: &Bytes| {
+        runs.iter()
+            .filter(|run| run.files().any(|file| (&file.first_row..=&file.last_row).contains(&row)))
+            .count()
+    };
+    runs.iter().map(Run::bytes).sum::<u64>() > CHEAP_MERGE_BYTES
+        && files().all(|file| depth_at(&file.first_row) <= 2)
 }
 
 /// Whether to rewrite the whole tablet as one run, with no tombstones and no condemned cells.

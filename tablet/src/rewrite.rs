@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use ostraca_manifest::{Lane, Run, TabletEdit, TabletMeta};
 use ostraca_model::filter::Skip;
-use ostraca_model::{Family, FamilyId, FileId, Group, KeyBuf, Result, RowRange, Schema, SeqNo};
-use ostraca_sstable::Writer;
+use ostraca_model::{
+    Family, FamilyId, FileId, FileInfo, Group, KeyBuf, Result, RowRange, Schema, SeqNo,
+};
+use ostraca_sstable::{Caching, Writer};
 use tokio::task::coop::consume_budget;
 
 use crate::merge::{Merge, Source};
@@ -15,6 +17,7 @@ use crate::{Shared, Tablet};
 
 /// About what a stored entry takes beyond its column and value.
 const ENTRY_BYTES: usize = 16;
+const LARGE_FILE_BYTES: u64 = 1 << 20;
 
 /// Hands out names that the manifest has reserved.
 pub trait FileNumbers: Send {
@@ -32,7 +35,7 @@ impl Tablet {
         let input_bytes = frozen.iter().map(|memtable| memtable.size_bytes()).sum();
         let merge = Merge::new(frozen.iter().map(|m| Source::Memory(m.cursor())).collect());
         let resolver = Resolver::new(&view.schema, drops.clone(), flushed, None);
-        let output = RunWriter::new(&self.shared, &view.schema, input_bytes, flushed, numbers);
+        let output = RunWriter::new(self, &view.schema, input_bytes, flushed, numbers);
         // With no files a tombstone has nothing left to hide. A replay may have begun from an
         // entry that an earlier try has since added to.
         let meta = &view.stored.meta;
@@ -65,7 +68,8 @@ impl Tablet {
         let mut cursors = stored.bulk_cursors(runs);
         let merge = Merge::new(cursors.iter_mut().map(Source::Files).collect());
         let input_bytes = inputs.iter().map(Run::bytes).sum::<u64>() as usize;
-        let output = RunWriter::new(&self.shared, &schema, input_bytes, meta.flushed, numbers);
+        let mut output = RunWriter::new(self, &schema, input_bytes, meta.flushed, numbers);
+        output.inputs = inputs.iter().flat_map(Run::files).collect();
         Ok(Some(TabletEdit::Compact {
             inputs: inputs.to_vec(),
             output: output.write(merge, resolver, self.range(), !is_oldest).await?,
@@ -76,7 +80,10 @@ impl Tablet {
 
 /// Sorts entries into one lane for each locality group, and cuts those into files.
 struct RunWriter<'a, N> {
+    tablet: &'a Tablet,
     shared: &'a Shared,
+    /// The files that are being merged, and have not been passed.
+    inputs: Vec<&'a FileInfo>,
     numbers: &'a mut N,
     as_of: SeqNo,
     buffer_bytes: usize,
@@ -85,12 +92,13 @@ struct RunWriter<'a, N> {
 
 impl<'a, N: FileNumbers> RunWriter<'a, N> {
     fn new(
-        shared: &'a Shared,
+        tablet: &'a Tablet,
         schema: &Schema,
         input_bytes: usize,
         as_of: SeqNo,
         numbers: &'a mut N,
     ) -> Self {
+        let shared = &*tablet.shared;
         let lane = |group: Group<'_>| {
             let tokens = (group.name == Group::DEFAULT).then(Family::tokens);
             let families =
@@ -105,7 +113,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let lanes = schema.groups().into_iter().map(lane).filter(|lane| !lane.families.is_empty());
         let lanes: Vec<_> = lanes.map(|lane| (lane, None)).collect();
         let buffer_bytes = input_bytes.min(shared.file_bytes) / 16 * 17 / lanes.len();
-        Self { shared, numbers, as_of, buffer_bytes, lanes }
+        Self { tablet, shared, inputs: Vec::new(), numbers, as_of, buffer_bytes, lanes }
     }
 
     async fn write(
@@ -180,7 +188,15 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let (lane, writer) = &mut self.lanes[lane];
         if let Some(writer) = writer.take() {
             let (info, content) = writer.finish(self.numbers.next().await?, self.as_of, open_row);
-            self.shared.files.create(&info, content).await?;
+            let files = &self.shared.files;
+            // A bulk load should not fill the page cache, at the cost of what is being read.
+            let is_bulk = self.tablet.is_unread() && info.bytes >= LARGE_FILE_BYTES;
+            let passed =
+                self.inputs.extract_if(.., |input| is_bulk && input.last_row <= info.last_row);
+            passed.for_each(|input| files.evict(input.id));
+            files
+                .create(&info, content, if is_bulk { Caching::Bypass } else { Caching::Keep })
+                .await?;
             lane.files.push(info);
         }
         Ok(())

@@ -132,6 +132,7 @@ impl Tablet {
         now_micros: i64,
         sink: &mut impl RowSink,
     ) -> Result<bool> {
+        self.note_read(now_micros);
         let still_fits = |kept: &Cursors| {
             Arc::ptr_eq(&kept.stored, &view.stored) && kept.schema_version == view.schema.version
         };

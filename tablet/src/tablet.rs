@@ -23,6 +23,8 @@ use crate::record::{self, RecordBuilder};
 use crate::view::{Stored, View};
 use crate::{Receipt, RowLocks};
 
+const UNREAD_SECONDS: u64 = 600;
+
 /// What all the tablets of one server have in common.
 pub struct Shared {
     pub runtime: Runtime,
@@ -69,6 +71,7 @@ pub struct Tablet {
     writer: Mutex<Writer>,
     state: Mutex<State>,
     wasted_steps: AtomicU64,
+    last_read_seconds: AtomicU64,
 }
 
 struct Writer {
@@ -129,6 +132,7 @@ impl Tablet {
                 pending: VecDeque::new(),
             }),
             wasted_steps: AtomicU64::new(0),
+            last_read_seconds: AtomicU64::new(0),
         }
     }
 
@@ -309,6 +313,19 @@ impl Tablet {
             since_micros: oldest.map(|stretch| stretch.since_micros),
             wasted_steps: self.wasted_steps.load(Relaxed),
         }
+    }
+
+    pub(crate) fn note_read(&self, now_micros: i64) {
+        let now = now_micros as u64 / 1_000_000;
+        if self.last_read_seconds.load(Relaxed) < now {
+            self.last_read_seconds.store(now, Relaxed);
+        }
+    }
+
+    /// Whether it is only being written to, as in a bulk load.
+    pub(crate) fn is_unread(&self) -> bool {
+        self.last_read_seconds.load(Relaxed) + UNREAD_SECONDS
+            < self.shared.runtime.now_micros() as u64 / 1_000_000
     }
 
     pub(crate) fn note_wasted_steps(&self, steps: u64) {

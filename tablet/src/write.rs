@@ -204,6 +204,7 @@ impl Tablet {
         let named = families.map(|name| schema.family(name));
         let all = named.chain(tokens.then(|| Ok(Family::tokens())));
         let scope = Scope::of_families(all.map(|family| Ok(family?.id)).collect::<Result<_>>()?);
+        self.note_read(self.shared.runtime.now_micros());
         let view = self.latest_view();
         let cursors = view.cursors(&scope);
         Ok((view, cursors))

@@ -278,3 +278,19 @@ fn a_compaction_under_a_rule_that_is_then_lifted_drops_nothing() {
         live.assert_no_leaks().await;
     });
 }
+
+#[test]
+fn large_runs_are_merged_at_four_only_if_they_overlap() {
+    for (stride, runs) in [(1, 4), (4, 1)] {
+        Sim::new(0).run(async |live| {
+            let table = live.create("t", &["f"]).await;
+            for run in 0..4 {
+                let rows =
+                    (0..100).map(|row| row * stride + run * if stride == 1 { 100 } else { 1 });
+                fill(&table, rows, "f", 0, 90_000).await;
+                table.compact(false).await.unwrap();
+            }
+            assert_eq!(live.status(&table).await.most_runs, runs);
+        });
+    }
+}

@@ -22,7 +22,7 @@ use futures::future::select_ok;
 use futures::stream::FuturesOrdered;
 use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot, slot_name};
 use ostraca_runtime::Backoff;
-use ostraca_store::{Outcome, Store};
+use ostraca_store::{Caching, Outcome, Store};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
@@ -95,7 +95,7 @@ impl Log {
     /// `id` must already be in the manifest, so that a successor can find this log.
     pub fn start(store: Store, id: Incarnation) -> Self {
         let shared = Arc::new(Shared {
-            store,
+            store: store.with_caching(Caching::Bypass),
             id,
             queue: Mutex::default(),
             appended: Notify::new(),
@@ -106,7 +106,8 @@ impl Log {
             fenced: SetOnce::new(),
             usual_put: Mutex::default(),
         });
-        Self { writer: tokio::spawn(shared.clone().write_batches()).abort_handle(), shared }
+        let writer = shared.store.writer_threads().spawn(shared.clone().write_batches());
+        Self { writer: writer.abort_handle(), shared }
     }
 
     /// Queues a record, which is not empty, and returns where it went. An error means that it
@@ -184,7 +185,9 @@ impl Shared {
                 let Some((commit, batch)) = self.queue.lock().take(in_flight.is_empty()) else {
                     break;
                 };
+
                 let (write, open_slot) = (layout.place(batch, commit), layout.open_slot());
+
                 (self.queue.lock().next.slot, is_appending) = (open_slot, write.offset > 0);
                 let settled = self.settle(write);
                 in_flight.push_back(async move { (commit, open_slot, settled.await) });

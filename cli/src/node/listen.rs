@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use ostraca_gateway::STREAM_WINDOW_BYTES;
@@ -12,6 +12,9 @@ use ostraca_proto::CONNECTION_WINDOW_BYTES;
 use ostraca_runtime::Listener;
 use tokio::sync::oneshot;
 use tonic::service::Routes;
+
+use super::connection::{self, Arrivals};
+use super::cork::Corked;
 
 /// So few that waiting requests cannot fill the connection's window and starve an admitted one.
 const STREAMS_PER_CONNECTION: u32 = CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES - 48;
@@ -27,23 +30,15 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// Once `stop` resolves, it returns when the open calls have been answered.
 pub async fn serve(routes: Routes, listener: Listener, stop: oneshot::Receiver<()>) {
-    let mut http = http2::Builder::new(TokioExecutor::new());
-    http.timer(TokioTimer::new())
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .max_frame_size(FRAME_BYTES)
-        .max_send_buf_size(UNSENT_BYTES)
-        .auto_date_header(false)
-        .keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(KEEPALIVE);
     let (service, open) = (TowerToHyperService::new(routes.prepare()), GracefulShutdown::new());
     let mut accepted = listener.connections.take_until(stop);
     while let Some(connection) = accepted.next().await {
         match connection {
             Ok(connection) => {
-                let served = http.serve_connection(TokioIo::new(connection), service.clone());
-                tokio::spawn(open.watch(served));
+                let (arrivals, socket) = (Arrivals::default(), Corked::new(connection));
+                let served = http(arrivals.clone())
+                    .serve_connection(TokioIo::new(socket.clone()), service.clone());
+                tokio::spawn(connection::run(open.watch(served), socket, arrivals));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -56,4 +51,18 @@ pub async fn serve(routes: Routes, listener: Listener, stop: oneshot::Receiver<(
     }
     drop(accepted);
     open.shutdown().await;
+}
+
+fn http(arrivals: Arrivals) -> http2::Builder<Arrivals> {
+    let mut http = http2::Builder::new(arrivals);
+    http.timer(TokioTimer::new())
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .max_frame_size(FRAME_BYTES)
+        .max_send_buf_size(UNSENT_BYTES)
+        .auto_date_header(false)
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE);
+    http
 }

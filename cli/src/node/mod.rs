@@ -1,5 +1,7 @@
 //! A node from start to stop.
 
+mod connection;
+mod cork;
 mod listen;
 mod reach;
 mod settings;
@@ -8,17 +10,18 @@ mod stay;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ostraca_client::routing::Router;
+use ostraca_client::routing::{Locator, Router};
 use ostraca_gateway::{Allowances, Gateway, Intake, ManifestLocator};
 use ostraca_locks::LockService;
 use ostraca_manifest::Follower;
 use ostraca_master::{MasterSeat, MasterSettings};
-use ostraca_model::{Error, ErrorKind, Result, Roles};
+use ostraca_model::{Error, ErrorKind, Result, Roles, SessionId};
 use ostraca_proto::MasterLink;
 use ostraca_proto::control::master_server::MasterServer;
 use ostraca_proto::control::node_server::NodeServer;
 use ostraca_proto::control::tablet_server_server::TabletServerServer;
 use ostraca_proto::rows::rows_server::RowsServer;
+use ostraca_proto::rows::{LocalServer, Owner};
 use ostraca_runtime::{Budget, Listener, Runtime, Task};
 use ostraca_store::Store;
 use ostraca_tablet_server::{MemoryPlan, TabletServer};
@@ -105,6 +108,17 @@ impl Node {
             _ = parts.is_ready.wait() => {}
         }
         Ok(node)
+    }
+
+    /// For a router in this process.
+    pub fn locator(&self) -> Arc<dyn Locator> {
+        self.parts.locator.clone()
+    }
+
+    /// Its tablet server, for calls that do not go through the network.
+    pub async fn tablet_server(&self) -> Option<(SessionId, Arc<dyn Owner>)> {
+        let session = self.parts.locator.admitted().await;
+        Some((session, self.parts.tablets.owner(session)?))
     }
 
     /// Resolves if the node can no longer serve. Being replaced is no such case: it rejoins.

@@ -144,6 +144,11 @@ impl Reader {
             && self.unassigned.as_ref().is_none_or(RowSet::is_empty)
     }
 
+    /// Whether it is of a few rows at most.
+    pub fn is_light(&self) -> bool {
+        likely_page_bytes(&self.current.rows, self.current.read.limit) <= SMALL_PAGE_BYTES
+    }
+
     /// The next page, which may have no rows. Do not call it again after an error.
     pub async fn next(&mut self) -> Result<Option<Page>> {
         self.start_legs();

@@ -112,9 +112,11 @@ impl http_body::Body for Upload {
         loop {
             if let Some(waiting) = &mut self.waiting {
                 let charge = Arc::new(ready!(waiting.poll_unpin(context)));
-                let late = charge.clone();
-                let timer =
-                    Task::spawn(tokio::time::sleep(UPLOAD_TIME).map(move |()| late.release()));
+                let late = Arc::downgrade(&charge);
+                let timer = Task::spawn(
+                    tokio::time::sleep(UPLOAD_TIME)
+                        .map(move |()| late.upgrade().iter().for_each(|charge| charge.release())),
+                );
                 (self.waiting, self.arriving) = (None, Some((charge, timer)));
             }
             if self.held.is_empty() {
@@ -128,6 +130,40 @@ impl http_body::Body for Upload {
             if let passable @ 1.. = self.follow_messages()? {
                 return Poll::Ready(Some(Ok(Frame::data(self.held.split_to(passable)))));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use http_body_util::{BodyExt, StreamBody};
+    use ostraca_runtime::Budget;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_large_messages_wait_wherever_the_frames_are_cut() {
+        let message =
+            |bytes: usize| [&[0], &(bytes as u32).to_be_bytes()[..], &vec![0xff; bytes]].concat();
+        let whole = [message(3), message(0), message(SMALL_MESSAGE_BYTES), message(1)].concat();
+        for frame_bytes in [1, 2, 7, 15, whole.len()] {
+            let frames = whole
+                .chunks(frame_bytes)
+                .map(|part| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(part))));
+            let body = Body::new(StreamBody::new(stream::iter(Vec::from_iter(frames))));
+            let budget = Budget::new(1);
+            let (rival, call) = (budget.charge(1), Arc::new(budget.charge(0)));
+            let (mut upload, mut passed) =
+                (Upload::new(body, Intake::new(budget.clone()), &call), Vec::new());
+            while let Some(frame) = upload.frame().now_or_never() {
+                passed.extend(frame.unwrap().unwrap().into_data().unwrap());
+            }
+            assert_eq!(passed.len(), 8 + 5 + 4);
+            drop(rival);
+            passed.extend(upload.collect().await.unwrap().to_bytes());
+            assert!(passed == whole);
+            assert_eq!(budget.used_bytes(), SMALL_MESSAGE_BYTES);
         }
     }
 }

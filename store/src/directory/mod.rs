@@ -1,8 +1,10 @@
 //! A store in a local directory.
 //!
-//! `object_store` makes new files: staged, synced, then linked into place. This adds what it
-//! lacks: compare-and-swap, append, a sync on the paths where it skips one, and cheap ranged reads.
+//! `object_store` reads and lists it. That lacks compare-and-swap, append, a sync on every path,
+//! control of the page cache and cheap ranged reads.
 
+mod create;
+mod direct;
 mod swap;
 
 use std::collections::{BTreeSet, HashSet};
@@ -18,11 +20,12 @@ use bytes::Bytes;
 
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, UpdateVersion};
-use ostraca_runtime::Runtime;
+use ostraca_runtime::{Runtime, uninterrupted};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+use tokio::runtime::Handle;
 
-use crate::backend::{Backend, Fault};
+use crate::backend::{Backend, Caching, Fault};
 use crate::{Outcome, Presence, Version};
 
 /// Half of the usual soft limit, which connections share.
@@ -34,6 +37,7 @@ pub struct Directory {
     runtime: Runtime,
     open_files: Cache<String, Arc<File>>,
     synced_folders: Mutex<HashSet<PathBuf>>,
+    last_appended: Arc<Mutex<Option<(PathBuf, direct::Writer)>>>,
 }
 
 impl Directory {
@@ -42,11 +46,12 @@ impl Directory {
         create_synced_folder(&root)?;
         let root = root.canonicalize()?;
         Ok(Self {
-            objects: Arc::new(LocalFileSystem::new_with_prefix(&root)?.with_fsync(true)),
+            objects: Arc::new(LocalFileSystem::new_with_prefix(&root)?),
             root,
             runtime,
             open_files: Cache::new(OPEN_FILES),
             synced_folders: Mutex::default(),
+            last_appended: Arc::default(),
         })
     }
 
@@ -85,6 +90,30 @@ impl Directory {
         Ok(folder)
     }
 
+    async fn write(
+        &self,
+        name: &str,
+        expected: Option<&Version>,
+        content: Bytes,
+        caching: Caching,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        let (folder, path) = (self.prepare_folder_of(name).await?, self.root.join(name));
+        let (expected, nonce) = (expected.map(|old| old.content.clone()), self.runtime.random());
+        let write = move || {
+            let has_won = match expected {
+                Some(expected) => swap::swap(&path, &expected, &content, nonce)?,
+                None => create::create(&path, &content, caching)?,
+            };
+            // Also after a loss: the caller may rely on a rival's file, which is not yet synced.
+            sync_folder(&folder).map(|()| has_won)
+        };
+        Ok(self
+            .runtime
+            .blocking(write)
+            .await?
+            .then_some(UpdateVersion { e_tag: None, version: None }))
+    }
+
     async fn open_file(&self, name: &str) -> io::Result<Arc<File>> {
         let open = async {
             let path = self.root.join(name);
@@ -102,24 +131,15 @@ impl Backend for Directory {
         expected: Option<&Version>,
         content: Bytes,
     ) -> Result<Option<UpdateVersion>, Fault> {
-        let folder = self.prepare_folder_of(name).await?;
-        let path = self.root.join(name);
-        if let Some(expected) = expected {
-            let (expected, nonce) = (expected.content.clone(), self.runtime.random());
-            let swap = move || {
-                let swapped = swap::swap(&path, &expected, &content, nonce)?;
-                sync_folder(&folder).map(|()| swapped)
-            };
-            let swapped = self.runtime.blocking(swap).await?;
-            return Ok(swapped.then_some(UpdateVersion { e_tag: None, version: None }));
-        }
-        let written = Backend::put(&self.objects, name, None, content).await?;
-        match written {
-            Some(_) => self.runtime.blocking(move || remove_staged(&path)).await?,
-            // A file is visible before its folder is synced, and the caller may rely on it.
-            None => self.runtime.blocking(move || sync_folder(&folder)).await?,
-        }
-        Ok(written)
+        self.write(name, expected, content, Caching::Keep).await
+    }
+
+    async fn create_uncached(
+        &self,
+        name: &str,
+        content: Bytes,
+    ) -> Result<Option<UpdateVersion>, Fault> {
+        self.write(name, None, content, Caching::Bypass).await
     }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
@@ -145,7 +165,7 @@ impl Backend for Directory {
         let remove = move || {
             for path in &paths {
                 unless_absent(fs::remove_file(path))?;
-                remove_staged(path)?;
+                create::remove_staged(path)?;
             }
             // The caller is about to forget these names, so they must not come back.
             let folders: BTreeSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
@@ -162,6 +182,22 @@ impl Backend for Directory {
         self.open_files.remove(name);
     }
 
+    fn writer_threads(&self) -> Handle {
+        self.runtime.lane()
+    }
+
+    fn is_local_disk(&self) -> bool {
+        true
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, name: &str) {
+        use rustix::fs::{Advice, fadvise};
+        let (path, runtime) = (self.root.join(name), self.runtime.clone());
+        let evict = move || io::Result::Ok(fadvise(File::open(path)?, 0, None, Advice::DontNeed)?);
+        drop(uninterrupted(async move { runtime.blocking(evict).await }));
+    }
+
     async fn mark_presence(&self, name: &str) -> Result<Option<Presence>, Fault> {
         Ok(self.lock(name, File::try_lock).await?.map(|file| Box::new(file) as Presence))
     }
@@ -171,7 +207,7 @@ impl Backend for Directory {
     }
 
     fn appendable_bytes(&self) -> usize {
-        1 << 20
+        2 << 20
     }
 
     async fn append(
@@ -182,15 +218,17 @@ impl Backend for Directory {
         rival: &str,
     ) -> Result<Outcome, Fault> {
         let (path, rival) = (self.root.join(name), self.root.join(rival));
+        let last = self.last_appended.clone();
         let append = move || {
-            let Some(file) = unless_absent(File::options().write(true).open(path))? else {
-                return Ok(Outcome::Lost);
-            };
-            file.write_all_at(&content, offset)?;
-            file.sync_data()?;
+            let kept = last.lock().take().filter(|(kept, _)| *kept == path);
+            let open = || Ok(direct::Writer::new(File::options().write(true).open(&path)?, &path));
+            let file = kept.map_or_else(open, |(_, file)| Ok(file));
+            let Some(file) = unless_absent(file)? else { return Ok(Outcome::Lost) };
+            file.write_and_sync(&content, offset)?;
+            *last.lock() = Some((path, file));
             io::Result::Ok(if rival.try_exists()? { Outcome::Lost } else { Outcome::Won })
         };
-        Ok(self.runtime.blocking(append).await?)
+        Ok(self.runtime.blocking_in_lane(append).await?)
     }
 }
 
@@ -205,15 +243,6 @@ fn read_if_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn read_if_cached(_: &File, _: &mut [u8], _: u64) -> bool {
     false
-}
-
-/// Removes `name#1` and `name#2`, where a killed writer and its hedge staged the object.
-fn remove_staged(path: &Path) -> io::Result<()> {
-    ["#1", "#2"].into_iter().try_for_each(|suffix| {
-        let mut path = path.as_os_str().to_owned();
-        path.push(suffix);
-        unless_absent(fs::remove_file(path)).map(drop)
-    })
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -173,3 +173,18 @@ fn file_numbers_that_are_reserved_as_their_server_is_revoked_do_not_leak() {
         master.live.assert_no_leaks().await;
     });
 }
+
+#[test]
+fn a_read_that_is_waiting_for_a_file_keeps_it_through_compaction_and_collection() {
+    stage(async |Scene { master, owner, .. }| {
+        owner.table.flush().await.unwrap();
+        owner.link.hold(RequestKind::Get, "data/");
+        let collect = async {
+            owner.link.met().await;
+            owner.link.mend();
+            master.table.compact(true).await.unwrap();
+            master.live.gc().await;
+        };
+        tokio::join!(assert_first_rows(&owner.table), collect);
+    });
+}

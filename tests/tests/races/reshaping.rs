@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use ostraca_store::Fate;
+use ostraca_store::RequestKind::Put;
 use ostraca_tests::scene::*;
-use ostraca_tests::{Machine, Sim, all_rows, fill, key};
+use ostraca_tests::{Machine, Sim, all_rows, contents, fill, key};
 use tokio::time::{sleep, timeout};
 
 const PUT: Duration = Duration::from_millis(10);
@@ -70,5 +72,24 @@ fn scans_and_lookups_see_no_hole_during_continuous_splits() {
             _ = read => {}
         }
         assert!(rounds > 25, "{rounds}");
+    });
+}
+
+#[test]
+fn a_server_that_has_not_heard_that_its_move_is_done_answers_no_read() {
+    stage(async |Scene { master, owner, other, network, .. }| {
+        put(&owner.table, "changed", "old").await.unwrap();
+        owner.table.flush().await.unwrap();
+        master.link.set(Put, "root", Fate::Answered, PUT * 10);
+        let overtake = async {
+            master.link.met().await;
+            let cut = [("master", "owner")];
+            network.stall(&cut);
+            sleep(PUT * 20).await;
+            put(&other.table, "changed", "new").await.unwrap();
+            assert_eq!(contents(&owner.table).await[0], "changed f:q=new");
+            network.resume(&cut);
+        };
+        tokio::join!(master.table.move_tablet("", "other"), overtake).0.unwrap();
     });
 }

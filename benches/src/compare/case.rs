@@ -1,0 +1,193 @@
+//! The cases that servers are compared on, and the order in which one server is taken through them.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::sample::{Figures, Sample};
+use super::subject::Subject;
+use crate::data::Data;
+use crate::driver::{HOUR, Shape};
+use crate::workload::Workload::{self, *};
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub name: &'static str,
+    pub workload: Workload,
+    pub data: Data,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Suite {
+    /// The paper's six workloads, with 100 rows a call
+    Batched,
+    /// The same, with one row a call
+    Single,
+    /// YCSB's workloads A to F
+    Ycsb,
+    /// Small values, wide rows, compressible values and many versions
+    Data,
+    /// One call at a time, a fixed arrival rate, and 256 calls at a time
+    Latency,
+}
+
+/// In the order of the paper's table.
+pub fn paper(rows: u64, shape: Shape) -> Vec<Case> {
+    let data = Data { rows, ..Data::PAPER };
+    let cases = [
+        ("random read", RandomRead, data),
+        ("random read (mem)", RandomRead, Data { rows: rows / 10, in_memory: true, ..data }),
+        ("random write", RandomWrite, data),
+        ("sequential read", SequentialRead, data),
+        ("sequential write", SequentialWrite, data),
+        ("scan", Scan, data),
+    ];
+    cases.map(|(name, workload, data)| Case { name, workload, data, shape }).into()
+}
+
+impl Suite {
+    pub fn cases(self, rows: u64) -> Vec<Case> {
+        let data = Data { rows, ..Data::PAPER };
+        match self {
+            Self::Batched => paper(rows, Shape::BULK),
+            Self::Single => paper(rows, Shape::SINGLE),
+            Self::Ycsb => {
+                let (data, shape) = (Data { columns: 10, value_bytes: 100, ..data }, Shape::SINGLE);
+                // The two that add rows come last, as YCSB advises.
+                let cases = [
+                    ("YCSB A", Updates(50)),
+                    ("YCSB B", Updates(5)),
+                    ("YCSB C", Updates(0)),
+                    ("YCSB F", ReadThenUpdate),
+                    ("YCSB D", Latest),
+                    ("YCSB E", ShortScans),
+                ];
+                cases.map(|(name, workload)| Case { name, workload, data, shape }).into()
+            }
+            Self::Data => {
+                let small = Data { value_bytes: 100, ..data };
+                let few = Data { rows: rows / 50, ..small };
+                let kinds = [
+                    (
+                        ["small values: write", "small values: read", "small values: scan"],
+                        small,
+                        100,
+                    ),
+                    (
+                        ["wide rows: write", "wide rows: read", "wide rows: scan"],
+                        Data { columns: 100, ..few },
+                        10,
+                    ),
+                    (
+                        ["compressible: write", "compressible: read", "compressible: scan"],
+                        Data { is_compressible: true, ..data },
+                        100,
+                    ),
+                    (
+                        ["many versions: write", "many versions: read", "many versions: scan"],
+                        Data { versions: 100, ..few },
+                        10,
+                    ),
+                ];
+                let cases = |(names, data, rows_per_call): ([_; 3], _, _)| {
+                    let shape = Shape::new(64, rows_per_call);
+                    let workloads = names.into_iter().zip([RandomWrite, RandomRead, Scan]);
+                    workloads.map(move |(name, workload)| Case { name, workload, data, shape })
+                };
+                kinds.into_iter().flat_map(cases).collect()
+            }
+            Self::Latency => {
+                let shapes =
+                    [Shape::LONE, Shape { rate: Some(5000), ..Shape::SINGLE }, Shape::new(256, 1)];
+                let cases = |shape| {
+                    [("random read", RandomRead), ("random write", RandomWrite)]
+                        .map(|(name, workload)| Case { name, workload, data, shape })
+                };
+                shapes.into_iter().flat_map(cases).collect()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Effort {
+    /// Rows of about 1,000 bytes
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
+    pub rows: u64,
+    /// A repeat that has not gone through the rows by then is measured on what it has done
+    #[arg(long, default_value_t = 10.0)]
+    pub seconds: f64,
+    /// Each figure is the median of this many
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    pub repeats: u8,
+}
+
+impl Effort {
+    pub fn time_limit(self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+}
+
+/// Cases with the same data share a loaded table. Each repeat of a write has an empty one.
+pub async fn measure(subject: &mut Subject, cases: &[Case], effort: Effort) -> Result<Vec<Sample>> {
+    let (mut samples, mut left) = (Vec::new(), cases.to_vec());
+    let discarded = u8::from(subject.needs_warm_up());
+    while let Some(&Case { data, workload, .. }) = left.first() {
+        let is_empty = workload.only_writes();
+        let sharers = left
+            .extract_if(.., |case| (case.data, case.workload.only_writes()) == (data, is_empty));
+        if !is_empty {
+            load(subject, data).await?;
+        }
+        // Later repeats go on where the last stopped, so that they do not just reread its rows.
+        let mut next = 0;
+        for case in sharers {
+            let (calls, mut repeats) =
+                (case.workload.calls(&data, case.shape.rows_per_call), Vec::new());
+            for _ in 0..discarded + effort.repeats {
+                let (figures, reached) = match is_empty {
+                    true => write_afresh(subject, &case, 0..calls, effort.time_limit()).await?,
+                    false => subject.run(&case, next..next + calls, effort.time_limit()).await?,
+                };
+                next = reached;
+                repeats.push(figures);
+            }
+            samples.push(Sample::new(&subject.name, &case, repeats.split_off(discarded.into())));
+        }
+        if !is_empty {
+            subject.drop_table().await?;
+        }
+    }
+    Ok(samples)
+}
+
+async fn load(subject: &mut Subject, data: Data) -> Result<()> {
+    let shape = Shape::new(64, (1000 / (data.columns * data.versions)).min(100));
+    let (case, calls) = (
+        Case { name: "load", workload: SequentialWrite, data, shape },
+        data.rows.div_ceil(shape.rows_per_call),
+    );
+    subject.create_table(&data).await?;
+    ensure!(subject.run(&case, 0..calls, HOUR).await?.1 == calls, "loading took over an hour");
+    // Reads are of files, as in the paper, and not of what is left in a memtable.
+    subject.flush().await?;
+    // This brings every server's files into the page cache.
+    let scan = Case { workload: Scan, shape: Shape::new(8, 1), ..case };
+    subject.run(&scan, 0..Scan.calls(&data, 1), HOUR).await.map(drop)
+}
+
+async fn write_afresh(
+    subject: &mut Subject,
+    case: &Case,
+    calls: Range<u64>,
+    limit: Duration,
+) -> Result<(Figures, u64)> {
+    subject.create_table(&case.data).await?;
+    let (figures, reached) = subject.run(case, calls, limit).await?;
+    let workload = if case.workload == RandomWrite { RandomRead } else { SequentialRead };
+    let read_back = Case { workload, shape: Shape { rate: None, ..case.shape }, ..*case };
+    subject.run(&read_back, reached.saturating_sub(64)..reached, HOUR).await?;
+    subject.drop_table().await.map(|()| (figures, reached))
+}
