@@ -165,8 +165,11 @@ pub async fn run(Settings { ostraca, emulator }: Settings) -> Result<()> {
     for (name, feature, command) in features() {
         let mut line =
             vec![name.to_owned(), command.map(time_command).transpose()?.unwrap_or_default()];
-        for client in &clients {
+        for client in &clients[..2] {
             line.push(time(client, &feature).await?);
+        }
+        if let Some(emulator) = clients.get(2) {
+            line.push(time(emulator, &feature).await.unwrap_or("fails".to_owned()));
         }
         lines.push(line);
     }

@@ -123,4 +123,7 @@ async fn a_directory_writes_any_size_past_the_page_cache() {
         }
         assert!(store.read_existing(&name).await.unwrap() == content, "{size}");
     }
+    let last = ((4 << 20) + 513).to_string();
+    store.delete(std::slice::from_ref(&last)).await.unwrap();
+    assert_eq!(store.append(&last, 0, "late".into(), "rival").await, Ok(Outcome::Lost));
 }

@@ -172,7 +172,7 @@ impl HostedTablet {
             let mut numbers = TakenNumbers::new(&session, &this);
             let started = Instant::now();
             let written = this.tablet.flush(&mut numbers).await;
-            if bytes >= session.memory.file_bytes {
+            if bytes >= session.memory.file_bytes && matches!(written, Ok(Some(_))) {
                 let rate = bytes as f64 / started.elapsed().as_secs_f64();
                 session.flush_bytes_per_second.store(rate as u64, Relaxed);
             }
@@ -191,7 +191,8 @@ impl HostedTablet {
             meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
         policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), meta.runs.len())
             .filter(|runs| {
-                meta.runs.len() >= MOST_RUNS || !policy::lie_side_by_side(&meta.runs[runs.clone()])
+                meta.runs.len() >= MOST_RUNS - 1
+                    || !policy::lie_side_by_side(&meta.runs[runs.clone()])
             })
             .unwrap_or_default()
     }

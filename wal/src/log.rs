@@ -204,6 +204,8 @@ impl Shared {
                     *self.finished_below.lock() = open_slot;
                     self.durable_below.store(commit.next().0, Release);
                     self.report(None);
+                    // An append may never have to wait, and this thread can have other logs.
+                    tokio::task::coop::consume_budget().await;
                 }
                 () = self.appended.notified() => {}
             }

@@ -41,13 +41,14 @@ impl HBase {
                 .args(["-cp", &format!("{0}/classes:{0}/dependency/*", built.display()), class]);
             java
         };
+        // With a heap of just that size it runs out of memory, as the master shares it.
         let server = Process::spawn(
-            java("org.apache.hadoop.hbase.master.HMaster", memory_bytes)
+            java("org.apache.hadoop.hbase.master.HMaster", 2 * memory_bytes)
                 .arg("start")
                 .stdout(Stdio::null()),
         )?;
         let mut driver =
-            Process::spawn(java("Driver", 1 << 30).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+            Process::spawn(java("Driver", 2 << 30).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let answers = BufReader::new(driver.0.stdout.take().context("no output")?);
         Ok(Self { driver, answers, server, folder })
     }

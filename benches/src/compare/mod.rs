@@ -110,12 +110,14 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         [] => server.is_at_hand(&settings),
         _ => settings.servers.contains(server),
     };
-    let mut samples = Vec::new();
+    // One server's failure does not cost the figures of the others.
+    let (mut samples, mut failure) = (Vec::new(), Ok(()));
     for server in Contestant::value_variants().iter().filter(is_chosen) {
         let taken: Vec<_> = cases.iter().copied().filter(|case| server.takes(case)).collect();
-        samples.extend(
-            case::measure(&mut server.start(&settings, tag)?, &taken, settings.effort).await?,
-        );
+        match case::measure(&mut server.start(&settings, tag)?, &taken, settings.effort).await {
+            Ok(measured) => samples.extend(measured),
+            Err(error) => failure = Err(error.context(format!("{} failed", server.name()))),
+        }
     }
     let ratios = ratios::table(&samples, settings.effort.rows, &settings.ostraca.scratch)?;
     crate::publish(
@@ -124,4 +126,5 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         &(sample::tables(&samples, &cases) + &ratios),
         &samples,
     )
+    .and(failure)
 }

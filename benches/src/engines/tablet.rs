@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use ostraca_manifest::TabletMeta;
+use ostraca_manifest::{TabletEdit, TabletMeta};
 use ostraca_model::filter::Filter;
 use ostraca_model::{Cell, Epoch, FileId, Incarnation, RowRange, RowSink, Schema, SchemaChange};
 use ostraca_proto::data::parse_row_mutation;
@@ -110,12 +110,15 @@ impl Engine {
 
     async fn flush(&self) -> Result<()> {
         let numbers = &mut *self.files.lock().await;
-        if let Some(edit) = self.tablet.flush(numbers).await? {
+        self.tablet.flush(numbers).await.map(|edit| self.publish(edit)).map_err(Into::into)
+    }
+
+    fn publish(&self, edit: Option<TabletEdit>) {
+        if let Some(edit) = edit {
             let mut meta = TabletMeta::clone(&self.tablet.meta());
             edit.apply(&mut meta, self.schema.version);
             self.tablet.install(Arc::new(meta));
         }
-        Ok(())
     }
 
     async fn keep_flushing(self: Arc<Self>) -> Result<()> {
@@ -173,6 +176,10 @@ pub async fn measure(
     drive(0..rows, Shape::BULK, HOUR, async |rows| engine.write(rows).await).await?;
     engine.flush().await?;
     drop(flushing);
+    // RocksDB too ends a load in key order with one run.
+    engine.publish(
+        engine.tablet.compact(|meta| 0..meta.runs.len(), &mut *engine.files.lock().await).await?,
+    );
     // This brings the files into the page cache, where the other engines leave theirs.
     engine.read(RowRange::default(), rows).await?;
     let get_each = async |numbers| {

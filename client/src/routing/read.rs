@@ -144,9 +144,10 @@ impl Reader {
             && self.unassigned.as_ref().is_none_or(RowSet::is_empty)
     }
 
-    /// Whether it is of a few rows at most.
+    /// Whether it looks at a few rows at most.
     pub fn is_light(&self) -> bool {
-        likely_page_bytes(&self.current.rows, self.current.read.limit) <= SMALL_PAGE_BYTES
+        let Leg { rows, read, .. } = &self.current;
+        likely_page_bytes(rows, read.limit.filter(|_| read.filter.is_none())) <= SMALL_PAGE_BYTES
     }
 
     /// The next page, which may have no rows. Do not call it again after an error.

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 const SECTOR_BYTES: usize = 512;
@@ -19,6 +19,10 @@ pub struct Writer {
 impl Writer {
     pub fn new(file: File, path: &Path) -> Self {
         Self { file, direct: open_direct(path) }
+    }
+
+    pub fn is_deleted(&self) -> io::Result<bool> {
+        Ok(self.file.metadata()?.nlink() == 0)
     }
 
     /// Whatever the disk does not take directly, such as part of a sector, goes the usual way.

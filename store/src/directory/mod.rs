@@ -225,8 +225,9 @@ impl Backend for Directory {
             let file = kept.map_or_else(open, |(_, file)| Ok(file));
             let Some(file) = unless_absent(file)? else { return Ok(Outcome::Lost) };
             file.write_and_sync(&content, offset)?;
+            let is_lost = file.is_deleted()? || rival.try_exists()?;
             *last.lock() = Some((path, file));
-            io::Result::Ok(if rival.try_exists()? { Outcome::Lost } else { Outcome::Won })
+            io::Result::Ok(if is_lost { Outcome::Lost } else { Outcome::Won })
         };
         Ok(self.runtime.blocking_in_lane(append).await?)
     }

@@ -17,6 +17,9 @@
   <property><name>hbase.unsafe.stream.capability.enforce</name><value>false</value></property>
   <property><name>hbase.wal.provider</name><value>filesystem</value></property>
   <property><name>hbase.wal.hsync</name><value>${bench.hsync}</value></property>
+  <!-- The heap is twice the memory given, so these are the usual 40% of that each. -->
+  <property><name>hfile.block.cache.size</name><value>0.2</value></property>
+  <property><name>hbase.regionserver.global.memstore.size</name><value>0.2</value></property>
   <!-- A handler for each call in flight, and writers that wait rather than fail. -->
   <property><name>hbase.regionserver.handler.count</name><value>64</value></property>
   <property><name>hbase.hstore.blockingStoreFiles</name><value>100</value></property>
