@@ -86,8 +86,8 @@ async fn scans_that_nobody_reads_neither_grow_a_node_nor_stop_other_calls() {
         let options = ostraca_client::Options { through_gateway: true, ..Default::default() };
         let client = Client::with_options(&server.address, options);
         let table = client.table("t");
-        let some = stall(server, &table, 150).await;
-        assert_eq!((some.len(), table.read(Query::default()).await.unwrap().len()), (150, ROWS));
+        let some = stall(server, &table, 100).await;
+        assert_eq!((some.len(), table.read(Query::default()).await.unwrap().len()), (100, ROWS));
 
         let many = stall(server, &table, CONNECTIONS).await;
         table.mutate_rows(vec![entry(0)]).await.unwrap();

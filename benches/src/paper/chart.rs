@@ -27,7 +27,7 @@ pub fn draw(path: &Path, lines: &[Line]) -> Result<()> {
         .build_cartesian_2d(0..660usize, (100.0..1e7).log_scale())?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(("sans-serif", 15))
         .x_desc("Tablet servers")
         .y_desc("Rows a second for each server")
