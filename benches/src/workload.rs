@@ -153,7 +153,10 @@ async fn read(table: &Table, data: &Data, mut rows: Vec<u64>) -> Result<()> {
 }
 
 async fn scan(table: &Table, data: &Data, mut rows: Range<u64>) -> Result<()> {
-    let query = newest_only(Query::between(key(rows.start), key(rows.end)), data);
+    let query = newest_only(
+        Query::between(key(rows.start), key(rows.end)).limit((rows.end - rows.start) as i64),
+        data,
+    );
     let (mut batches, mut scratch) = (table.scan_batches(query), Vec::new());
     while let Some(batch) = batches.try_next().await? {
         for found in &batch {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::Engine;
@@ -19,16 +20,16 @@ pub enum Format {
     Raw,
 }
 
-pub fn write_row(out: &mut impl Write, format: Format, row: &Row) -> io::Result<()> {
+pub fn write_row(out: &mut Vec<u8>, format: Format, row: &Row) -> io::Result<()> {
     for cell in &row.cells {
         match format {
             Format::Raw => out.write_all(&cell.value)?,
             Format::Text => {
-                write_escaped(out, &row.key)?;
+                write_escaped(out, &row.key);
                 write!(out, "\t{}:", cell.family)?;
-                write_escaped(out, &cell.qualifier)?;
+                write_escaped(out, &cell.qualifier);
                 write!(out, "\t{}\t", cell.timestamp)?;
-                write_escaped(out, &cell.value)?;
+                write_escaped(out, &cell.value);
                 writeln!(out)?;
             }
             Format::Jsonl => {
@@ -60,25 +61,45 @@ fn write_member(out: &mut impl Write, opening: &str, bytes: &[u8]) -> io::Result
 
 pub fn escaped(bytes: &[u8]) -> String {
     let mut text = Vec::new();
-    write_escaped(&mut text, bytes).expect("memory takes any write");
+    write_escaped(&mut text, bytes);
     String::from_utf8(text).expect("whatever was not UTF-8 has been escaped")
 }
 
 /// Writes text as it is, but control characters, backslashes and other bytes as escapes, so that
 /// stored data can neither break a line nor drive the terminal.
-fn write_escaped(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
-    let needs_escape = |character: char| character.is_control() || character == '\\';
-    let mut text = Vec::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for part in chunk.valid().split_inclusive(needs_escape) {
-            let plain = part.strip_suffix(needs_escape).unwrap_or(part);
-            text.extend_from_slice(plain.as_bytes());
-            text.extend(part.as_bytes()[plain.len()..].escape_ascii());
+fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
+    let (mut end, mut at) = (out.len(), 0);
+    out.resize(end + 4 * bytes.len(), 0);
+    let escapes = &*ESCAPES;
+    while let Some(&byte) = bytes.get(at) {
+        // One test for both bytes: in binary data, a branch on either would be guessed wrong often.
+        let may_be_text = (byte >= 0xc2) & (bytes.get(at + 1).unwrap_or(&0) & 0xc0 == 0x80);
+        if may_be_text
+            && let Some(Ok(character)) =
+                bytes.get(at..at + byte.leading_ones() as usize).map(str::from_utf8)
+            && !character.starts_with(char::is_control)
+        {
+            out[end..][..character.len()].copy_from_slice(character.as_bytes());
+            (end, at) = (end + character.len(), at + character.len());
+        } else {
+            let (escape, length) = escapes[usize::from(byte)];
+            out[end..][..4].copy_from_slice(&escape);
+            (end, at) = (end + length, at + 1);
         }
-        text.extend(chunk.invalid().escape_ascii());
     }
-    out.write_all(&text)
+    out.truncate(end);
 }
+
+/// How each byte is written if it is not part of a longer character, padded, and its length.
+static ESCAPES: LazyLock<[([u8; 4], usize); 256]> = LazyLock::new(|| {
+    std::array::from_fn(|byte| {
+        let text: Vec<u8> = match byte as u8 {
+            quote @ (b'"' | b'\'') => vec![quote],
+            other => other.escape_ascii().collect(),
+        };
+        (std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)), text.len())
+    })
+});
 
 pub fn print_table<const N: usize>(
     header: [&str; N],
@@ -131,5 +152,18 @@ mod tests {
             serde_json::from_str::<serde_json::Value>(&shown(Format::Jsonl)).unwrap(),
             expected
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_and_all_else_is_escaped() {
+        assert_eq!(escaped("é'\"世🦀".as_bytes()), "é'\"世🦀");
+        assert_eq!(escaped(b"a\\\t\n\x1b\x7f\xff\xbf"), r"a\\\t\n\x1b\x7f\xff\xbf");
+        // A control character of two bytes, a surrogate, and a character that is cut short.
+        assert_eq!(escaped(b"\xc2\x9b\xed\xa0\x80\xe4\xb8"), r"\xc2\x9b\xed\xa0\x80\xe4\xb8");
     }
 }

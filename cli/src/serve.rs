@@ -22,6 +22,7 @@ use tracing_subscriber::EnvFilter;
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 pub const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
+const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 5_000;
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 
 const LEAST_SPLIT_SIZE: ByteSize = ByteSize::kib(64);
@@ -257,13 +258,21 @@ pub fn run(flags: Flags) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 
+    // Memtables come and go all the time, and fresh pages from the kernel cost more than filling them.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, UNUSED_MEMORY_KEPT_MILLIS);
+
     let cores = std::thread::available_parallelism()?.get();
     let background = Builder::new_multi_thread()
         .worker_threads(cores.div_ceil(2).max(2))
         .thread_name("background")
         .enable_all()
         .build()?;
-    let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
+    // Two at least, as one may be syncing the log.
+    let requests = Builder::new_multi_thread()
+        .worker_threads(cores.max(2))
+        .thread_name("requests")
+        .enable_all()
+        .build()?;
     let outcome = requests.block_on(serve(&flags, Runtime::real(background.handle().clone())));
     // What still runs is a compaction that the next start will redo, so it is not waited for.
     std::mem::forget((requests, background));

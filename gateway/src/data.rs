@@ -8,7 +8,7 @@ use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_proto::data::bigtable_server::Bigtable;
 use ostraca_proto::data::mutate_rows_response::Entry;
 use ostraca_proto::data::*;
-use ostraca_proto::rows::LIGHT_CALL_ROWS;
+use ostraca_proto::rows::is_light_write;
 use ostraca_proto::{Reply, reply, rpc_status};
 use ostraca_runtime::Task;
 use tonic::metadata::MetadataMap;
@@ -179,7 +179,7 @@ impl Gateway {
     ) -> Result<Stream<MutateRowsResponse>> {
         let table =
             self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
-        let count = request.entries.len();
+        let (count, is_light) = (request.entries.len(), is_light_write(&request.entries));
         if count == 0 {
             return Err(Error::invalid("No mutations provided").within("entries"));
         }
@@ -192,8 +192,7 @@ impl Gateway {
             }
             Result::Ok(entries)
         };
-        let entries =
-            if count <= LIGHT_CALL_ROWS { apply.await } else { Task::spawn(apply).await }?;
+        let entries = if is_light { apply.await } else { Task::spawn(apply).await }?;
         let message = |entries| Ok(MutateRowsResponse { entries, rate_limit_info: None });
         Ok(stream::iter(entries).chunks(STATUSES_PER_MESSAGE.min(count)).map(message).boxed())
     }

@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         self.0.split_off_first().copied().ok_or(Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64, Malformed> {
         let (mut number, mut shift) = (0, 0);
         while shift < u64::BITS {

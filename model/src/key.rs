@@ -5,6 +5,27 @@ use std::cmp::Ordering;
 use crate::SeqNo;
 use crate::codec::Malformed;
 
+/// The order of slices, without a call to `memcmp`. That costs more than comparing a short key
+/// does, and on some processors a hundred nanoseconds for an empty one.
+#[inline]
+pub fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
+    while let (Some((x, rest_a)), Some((y, rest_b))) =
+        (a.split_first_chunk(), b.split_first_chunk())
+    {
+        if x != y {
+            return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
+        }
+        (a, b) = (rest_a, rest_b);
+    }
+    a.iter().cmp(b)
+}
+
+/// See [`compare`].
+#[inline]
+pub fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && compare(a, b).is_eq()
+}
+
 /// Tombstones sort before what they hide, so one forward pass resolves a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -55,8 +76,8 @@ impl<'a> Key<'a> {
 impl Ord for Key<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.row.cmp(other.row))
-            .then_with(|| self.column.cmp(other.column))
+        compare(self.row, other.row)
+            .then_with(|| compare(self.column, other.column))
             .then_with(|| self.kind.cmp(&other.kind))
             .then_with(|| (other.timestamp, other.seq).cmp(&(self.timestamp, self.seq)))
     }

@@ -26,7 +26,7 @@ pub use group::{Compression, Group, GroupSettings};
 pub use ids::{
     Commit, Epoch, FamilyId, FileId, Incarnation, SeqNo, Slot, TableId, TabletId, slot_name,
 };
-pub use key::{Entry, Key, KeyBuf, Kind};
+pub use key::{Entry, Key, KeyBuf, Kind, compare, same};
 pub use member::{Member, Peer, Roles, SessionId};
 pub use mutation::{
     Idempotency, Modification, ModifyRule, Mutation, RowMutation, TimeRange, Timestamp,

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::compare;
+
 /// The keys from `start` up to, but not including, `end`. The default is every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowRange {
@@ -42,27 +44,28 @@ impl RowRange {
     /// Whether `key`, and so every later key, lies past the range.
     #[inline]
     pub fn ends_by(&self, key: &[u8]) -> bool {
-        self.end.as_deref().is_some_and(|end| end <= key)
+        self.end.as_deref().is_some_and(|end| compare(end, key).is_le())
     }
 
     pub fn contains(&self, key: &[u8]) -> bool {
-        *self.start <= *key && !self.ends_by(key)
+        compare(&self.start, key).is_le() && !self.ends_by(key)
     }
 
     /// Whether every key of `other` is in the range.
     pub fn covers(&self, other: &Self) -> bool {
-        self.start <= other.start && self.end.as_ref().is_none_or(|end| other.ends_by(end))
+        compare(&self.start, &other.start).is_le()
+            && self.end.as_ref().is_none_or(|end| other.ends_by(end))
     }
 
     /// Whether any key from `first` to `last`, both included, is in the range.
     pub fn touches(&self, first: &[u8], last: &[u8]) -> bool {
-        *self.start <= *last && !self.ends_by(first)
+        compare(&self.start, last).is_le() && !self.ends_by(first)
     }
 
     #[must_use]
     pub fn intersect(&self, other: &Self) -> Self {
         Self {
-            start: (&self.start).max(&other.start).clone(),
+            start: std::cmp::max_by(&self.start, &other.start, |a, b| compare(a, b)).clone(),
             end: self.end.iter().chain(&other.end).min().cloned(),
         }
     }
@@ -88,6 +91,13 @@ impl RowSet {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The least range that covers them all, if there are any.
+    pub fn hull(&self) -> RowRange {
+        let ends = self.0.front().zip(self.0.back());
+        ends.map(|(first, last)| RowRange { start: first.start.clone(), end: last.end.clone() })
+            .unwrap_or_default()
     }
 
     /// The ranges as a read in this direction comes to them.

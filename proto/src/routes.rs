@@ -23,7 +23,7 @@ pub struct Routes {
 impl Routes {
     /// The stretch that holds `row`.
     pub fn stretch_of(&self, row: &[u8]) -> usize {
-        self.stretches.partition_point(|(start, _)| **start <= *row) - 1
+        self.stretches.partition_point(|(start, _)| ostraca_model::compare(start, row).is_le()) - 1
     }
 
     /// The stretch in which a read of `range`, in this direction, begins.

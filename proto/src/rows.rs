@@ -20,7 +20,7 @@ pub const FULL_PAGE_BYTES: usize = 256 << 10;
 /// For when memory is short.
 pub const SMALL_PAGE_BYTES: usize = 16 << 10;
 /// A call for no more rows than this is quicker to serve than to hand to another thread.
-pub const LIGHT_CALL_ROWS: usize = 8;
+const LIGHT_CALL_ROWS: usize = 14;
 const USUAL_ROW_BYTES: usize = 1152;
 
 pub fn likely_page_bytes(rows: &RowSet, limit: Option<u64>) -> usize {
@@ -77,13 +77,25 @@ pub enum Work {
 impl Work {
     pub fn is_light(&self) -> bool {
         match self {
-            Self::Read(read) => {
-                read.spans.len() <= LIGHT_CALL_ROWS
-                    && read.limit.is_none_or(|rows| rows <= LIGHT_CALL_ROWS as u64)
-            }
-            Self::Mutate(batch) => batch.entries.len() <= LIGHT_CALL_ROWS,
+            Self::Read(read) => read
+                .is_light(read.spans.iter().map(|span| RowRange::from(span.clone()).is_single())),
+            Self::Mutate(batch) => is_light_write(&batch.entries),
             _ => true,
         }
+    }
+}
+
+pub fn is_light_write(entries: &[MutateRowsEntry]) -> bool {
+    entries.len() <= LIGHT_CALL_ROWS
+}
+
+impl Read {
+    /// Whether it looks at a few rows at most, given which of its ranges are single rows.
+    pub fn is_light(&self, are_single: impl Iterator<Item = bool>) -> bool {
+        let mut are_single = are_single;
+        self.limit.is_some_and(|rows| rows <= LIGHT_CALL_ROWS as u64 && self.filter.is_none())
+            || (are_single.by_ref().take(LIGHT_CALL_ROWS).all(|is_single| is_single)
+                && are_single.next().is_none())
     }
 }
 

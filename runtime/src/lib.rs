@@ -7,11 +7,12 @@ mod budget;
 mod latest;
 mod lease;
 mod outbox;
+mod quick;
 mod retry;
 mod task;
 mod transport;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -24,20 +25,11 @@ pub use budget::{Budget, Charge};
 pub use latest::{Latest, SharedFetch};
 pub use lease::{Lease, Moment};
 pub use outbox::Outbox;
+pub use quick::QuickCalls;
 pub use retry::{Backoff, Patience};
 use task::join;
 pub use task::{Task, apart, uninterrupted, unstalled};
 pub use transport::{Connection, Listener, Tcp, Transport};
-
-const LANE_NAME: &str = "log";
-static LANE: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    let mut lane = tokio::runtime::Builder::new_multi_thread();
-    lane.worker_threads(1)
-        .thread_name(LANE_NAME)
-        .enable_time()
-        .build()
-        .expect("a thread can be started")
-});
 
 /// A cheap handle, shared by every component of a node.
 #[derive(Clone)]
@@ -103,27 +95,6 @@ impl Runtime {
         F: Future<Output: Send> + Send + 'static,
     {
         join(self.0.background.spawn(work))
-    }
-
-    /// A thread for a task that spends its time in one blocking call after another. Handing each
-    /// call to the pool would cost two more thread switches.
-    pub fn lane(&self) -> Handle {
-        match self.0.clock {
-            Clock::System => LANE.handle().clone(),
-            Clock::Simulated { .. } => Handle::current(),
-        }
-    }
-
-    /// Like [`Self::blocking`], but a task in the [`Self::lane`] makes the call itself.
-    pub async fn blocking_in_lane<T: Send + 'static>(
-        &self,
-        call: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        if std::thread::current().name() == Some(LANE_NAME) {
-            call()
-        } else {
-            self.blocking(call).await
-        }
     }
 
     /// Runs a blocking system call off the async threads.

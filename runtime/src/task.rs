@@ -14,6 +14,13 @@ impl<T: Send + 'static> Task<T> {
     pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
         Self(tokio::spawn(work))
     }
+
+    pub fn spawn_on(
+        threads: &tokio::runtime::Handle,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Self {
+        Self(threads.spawn(work))
+    }
 }
 
 impl<T> Future for Task<T> {

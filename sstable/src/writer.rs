@@ -48,7 +48,7 @@ impl Writer {
         } else {
             assert!(self.block.last_key() < key, "SSTable keys must ascend");
         }
-        let new_row = self.is_empty() || self.block.last_key().row != key.row;
+        let new_row = self.is_empty() || !ostraca_model::same(self.block.last_key().row, key.row);
         let stretch = if new_row { 1 } else { BLOCK_STRETCH };
         if self.block.size_bytes() >= self.settings.block_bytes as usize * stretch {
             self.finish_block(!new_row);

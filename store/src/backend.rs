@@ -32,15 +32,8 @@ pub trait Backend: Send + Sync {
         name: &str,
         expected: Option<&Version>,
         content: Bytes,
+        caching: Caching,
     ) -> Result<Option<UpdateVersion>, Fault>;
-
-    async fn create_uncached(
-        &self,
-        name: &str,
-        content: Bytes,
-    ) -> Result<Option<UpdateVersion>, Fault> {
-        self.put(name, None, content).await
-    }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault>;
 
@@ -54,10 +47,6 @@ pub trait Backend: Send + Sync {
     }
 
     fn close(&self, _name: &str) {}
-
-    fn writer_threads(&self) -> tokio::runtime::Handle {
-        tokio::runtime::Handle::current()
-    }
 
     fn is_local_disk(&self) -> bool {
         false
@@ -121,6 +110,7 @@ impl Backend for Arc<dyn ObjectStore> {
         name: &str,
         expected: Option<&Version>,
         content: Bytes,
+        _: Caching,
     ) -> Result<Option<UpdateVersion>, Fault> {
         let mode = expected.map_or(PutMode::Create, |old| PutMode::Update(old.tag.clone()));
         match self.put_opts(&name.into(), content.into(), mode.into()).await {

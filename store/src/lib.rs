@@ -109,11 +109,6 @@ impl Store {
         Self { caching, ..self.clone() }
     }
 
-    /// Where a task that makes one append after another does so soonest.
-    pub fn writer_threads(&self) -> tokio::runtime::Handle {
-        self.backend.writer_threads()
-    }
-
     pub fn traffic(&self) -> &Traffic {
         &self.traffic
     }
@@ -143,11 +138,7 @@ impl Store {
         let backend = if content.len() <= URGENT_PUT_BYTES { &self.urgent } else { &self.backend };
         let attempt = || async {
             self.count_put(&content);
-            let put = match (expected, self.caching) {
-                (None, Caching::Bypass) => backend.create_uncached(name, content.clone()),
-                _ => backend.put(name, expected, content.clone()),
-            };
-            if let Some(tag) = put.await? {
+            if let Some(tag) = backend.put(name, expected, content.clone(), self.caching).await? {
                 return Ok(Some(Version { content: content.clone(), tag }));
             }
             // The rival may be an earlier copy of this very request.

@@ -25,9 +25,9 @@ impl Owner for Session {
         let table = self.served(call.table)?;
         let outcome =
             match call.work.ok_or_else(|| Error::invalid("the call is of no known kind"))? {
-                Work::Read(read) => {
-                    Reading::new(self, table, read)?.only_page(self).await.map(Outcome::Page)
-                }
+                Work::Read(read) => Box::pin(Reading::new(self, table, read)?.only_page(self))
+                    .await
+                    .map(Outcome::Page),
                 Work::Mutate(batch) => self.mutate(&table, batch).await,
                 Work::Check(request) => Box::pin(self.check_and_mutate(&table, request)).await,
                 Work::Modify(request) => Box::pin(self.read_modify_write(&table, request)).await,
@@ -86,16 +86,17 @@ impl Session {
         let is_blind = |at: usize| !rows[at].reads_row();
         let mut steps = Vec::new();
         // A step that is to be sent again must not be overtaken by a later one for its tablet.
-        let mut refused = (None, not_here());
+        let mut refused: Option<(Option<usize>, Error)> = None;
         for step in routed.chunk_by(|a, b| a.0 == b.0 && is_blind(a.1) && is_blind(b.1)) {
             let batch: Vec<&RowMutation> = step.iter().map(|&(_, at)| &rows[at]).collect();
-            let applied = match step[0].0.filter(|&at| Some(at) != refused.0) {
-                Some(at) => self.apply(table, &table.tablets[at], &batch).await,
-                None => Err(refused.1.clone()),
+            let applied = match (step[0].0, &refused) {
+                (tablet, Some((refuser, error))) if tablet == *refuser => Err(error.clone()),
+                (Some(at), _) => self.apply(table, &table.tablets[at], &batch).await,
+                (None, _) => Err(not_here()),
             };
             let applied = applied.map_err(|error| self.unless_replaced(error));
             if let Some(error) = applied.as_ref().err().filter(|error| error.is_transient()) {
-                refused = (step[0].0, error.clone());
+                refused = Some((step[0].0, error.clone()));
             }
             steps.push((step, applied));
         }
@@ -180,7 +181,9 @@ impl Session {
             self.needs_maintenance.notify_one();
         }
         self.shared.memtables.wait_for_room().await;
-        hosted.pace(bytes, self).await;
+        if let Some(turn) = hosted.next_turn(bytes, self) {
+            Box::pin(tokio::time::sleep_until(turn)).await;
+        }
         Ok(())
     }
 

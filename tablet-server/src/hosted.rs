@@ -120,27 +120,23 @@ impl HostedTablet {
     }
 
     /// Slows writers smoothly while compaction is behind, or the tablet is about to be stopped.
-    pub async fn pace(&self, bytes: usize, session: &Session) {
-        let rate = match self.tablet.meta().runs.len().checked_sub(MOST_RUNS) {
+    /// Returns when this one may go on, unless that is now.
+    pub fn next_turn(&self, bytes: usize, session: &Session) -> Option<Instant> {
+        let rate = match self.tablet.crowding().checked_sub(MOST_RUNS) {
             _ if self.motion() != Motion::Still => (session.flush_bytes_per_second.load(Relaxed)
                 / RESHAPING_PACE_DIVISOR)
                 .max(SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND),
             Some(excess) => {
                 (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND)
             }
-            None => return,
+            None => return None,
         };
-        let turn = {
-            let mut paced_until = self.paced_until.lock();
-            let turn = Instant::now().max(*paced_until);
-            // Capped, because a writer that gives up waiting does not hand its time back.
-            let next = turn + Duration::from_secs_f64(bytes as f64 / rate as f64);
-            *paced_until = next.min(Instant::now() + Duration::from_secs(10));
-            turn
-        };
-        if turn > Instant::now() {
-            tokio::time::sleep_until(turn).await;
-        }
+        let mut paced_until = self.paced_until.lock();
+        let turn = Instant::now().max(*paced_until);
+        // Capped, because a writer that gives up waiting does not hand its time back.
+        let next = turn + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        *paced_until = next.min(Instant::now() + Duration::from_secs(10));
+        (turn > Instant::now()).then_some(turn)
     }
 
     /// Gives compaction a while to make room for one more run. Waiting for good would stop
@@ -148,7 +144,7 @@ impl HostedTablet {
     pub async fn wait_for_fewer_runs(&self) {
         let give_up = Instant::now() + LONGEST_WAIT_FOR_MERGE;
         while self.is_worth_compacting()
-            && self.tablet.meta().runs.len() >= MOST_RUNS
+            && self.tablet.crowding() >= MOST_RUNS
             && Instant::now() < give_up
         {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -189,10 +185,10 @@ impl HostedTablet {
         }
         let free =
             meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
-        policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), meta.runs.len())
+        let crowding = policy::crowding(&meta.runs);
+        policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), crowding)
             .filter(|runs| {
-                meta.runs.len() >= MOST_RUNS - 1
-                    || !policy::lie_side_by_side(&meta.runs[runs.clone()])
+                crowding >= MOST_RUNS - 1 || !policy::lie_side_by_side(&meta.runs[runs.clone()])
             })
             .unwrap_or_default()
     }

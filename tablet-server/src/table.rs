@@ -24,10 +24,7 @@ impl HostedTable {
     /// The position of the tablet that holds `row`.
     pub fn position_of(&self, row: &[u8]) -> Option<usize> {
         let at = self.tablets.partition_point(|hosted| hosted.tablet.range().ends_by(row));
-        self.tablets
-            .get(at)
-            .is_some_and(|hosted| *hosted.tablet.range().start <= *row)
-            .then_some(at)
+        self.tablets.get(at).is_some_and(|hosted| hosted.tablet.range().contains(row)).then_some(at)
     }
 
     pub fn tablet_of(&self, row: &[u8]) -> Result<&Arc<HostedTablet>> {

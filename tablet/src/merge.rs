@@ -7,7 +7,7 @@ use ostraca_model::{Entry, Key, Result, RowRange};
 use crate::memtable::MemtableCursor;
 
 /// A skip usually ends within a few entries, and stepping over those is cheaper than a search.
-const STEPS_BEFORE_SEEK: usize = 6;
+const STEPS_BEFORE_SEEK: usize = 16;
 
 pub enum Source<'a> {
     Memory(MemtableCursor<'a>),
@@ -186,7 +186,9 @@ impl<'a> Merge<'a> {
     /// Puts the first source, which has moved, back in order.
     #[inline]
     fn settle_top(&mut self) {
-        let in_range = |key: &Key<'_>| self.end.as_deref().is_none_or(|end| key.row < end);
+        let in_range = |key: &Key<'_>| {
+            self.end.as_deref().is_none_or(|end| ostraca_model::compare(key.row, end).is_lt())
+        };
         let Some(key) = self.sources[self.order[0]].key().filter(in_range) else {
             self.order.remove(0);
             return;

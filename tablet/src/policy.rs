@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use ostraca_manifest::{Lane, Run, TabletMeta};
-use ostraca_model::{FamilyStats, Schema};
+use ostraca_model::{FamilyStats, FileInfo, Schema};
 
-/// The most runs that a tablet keeps once compaction has caught up.
+/// The most [`crowding`] that a tablet keeps once compaction has caught up.
 pub const MOST_RUNS: usize = 8;
 /// Fewer runs than this are merged only to stay below [`MOST_RUNS`].
 const TIER_RUNS: usize = 4;
@@ -53,16 +52,31 @@ pub fn merging(sizes: &[u64], total_runs: usize) -> Option<Range<usize>> {
     windows.max_by_key(growth)
 }
 
-/// Whether merging these would cost much and spare a read little, as when rows come in order.
+/// Whether merging these would cost much and spare a read little, as when rows come in order:
+/// the average file then meets no runs but its own and the two next to that.
 pub fn lie_side_by_side(runs: &[Run]) -> bool {
-    let files = || runs.iter().flat_map(Run::files);
-    let depth_at = |row: &Bytes| {
-        runs.iter()
-            .filter(|run| run.files().any(|file| (&file.first_row..=&file.last_row).contains(&row)))
+    if runs.len() < TIER_RUNS || runs.iter().map(Run::bytes).sum::<u64>() <= CHEAP_MERGE_BYTES {
+        return false;
+    }
+    let span = |run: &Run| {
+        let first = run.files().map(|file| &file.first_row).min()?;
+        Some(first.clone()..=run.files().map(|file| &file.last_row).max()?.clone())
+    };
+    let spans: Vec<_> = runs.iter().filter_map(span).collect();
+    let runs_met = |file: &FileInfo| {
+        spans
+            .iter()
+            .filter(|span| *span.start() <= file.last_row && file.first_row <= span.end())
             .count()
     };
-    runs.iter().map(Run::bytes).sum::<u64>() > CHEAP_MERGE_BYTES
-        && files().all(|file| depth_at(&file.first_row) <= 2)
+    let files = || runs.iter().flat_map(Run::files);
+    files().map(|file| file.bytes * runs_met(file) as u64).sum::<u64>()
+        <= 3 * files().map(|file| file.bytes).sum::<u64>()
+}
+
+/// How many runs these count as, towards [`MOST_RUNS`].
+pub fn crowding(runs: &[Run]) -> usize {
+    if lie_side_by_side(runs) { runs.len().div_ceil(TIER_RUNS) } else { runs.len() }
 }
 
 /// Whether to rewrite the whole tablet as one run, with no tombstones and no condemned cells.
@@ -133,6 +147,31 @@ mod tests {
             }
         }
         (rewritten as f64 / sizes.iter().sum::<u64>() as f64, most_runs)
+    }
+
+    fn run_of(first: u8, last: u8, mebibytes: u64) -> Run {
+        let file = FileInfo {
+            id: ostraca_model::FileId { writer: Default::default(), number: 0 },
+            bytes: mebibytes << 20,
+            tail_bytes: 0,
+            first_row: vec![first].into(),
+            last_row: vec![last].into(),
+            rows: 1,
+            tombstones: 0,
+            families: Vec::new(),
+            as_of: Default::default(),
+        };
+        let (group, settings, families) = Default::default();
+        Run { lanes: vec![Lane { group, settings, families, files: vec![file] }], ..Run::default() }
+    }
+
+    #[test]
+    fn only_large_runs_that_barely_overlap_count_for_less() {
+        let runs =
+            |width, size| Vec::from_iter((0..8).map(|at| run_of(at * 10, at * 10 + width, size)));
+        assert_eq!(crowding(&runs(11, 20)), 2);
+        assert_eq!(crowding(&runs(100, 20)), 8);
+        assert_eq!(crowding(&runs(11, 1)), 8);
     }
 
     #[test]

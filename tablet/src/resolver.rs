@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use ostraca_manifest::RangeDrop;
 use ostraca_model::filter::Skip;
 use ostraca_model::{
-    Cell, Entry, Family, Key, KeyBuf, Kind, Schema, SeqNo, TimeRange, VersionRule,
+    Cell, Entry, Family, Key, KeyBuf, Kind, Schema, SeqNo, TimeRange, VersionRule, same,
 };
 
 pub enum Verdict<'a> {
@@ -73,6 +73,11 @@ impl<'a> Resolver<'a> {
         &self.row
     }
 
+    #[inline]
+    pub fn is_in_row(&self, entry: &Entry<'_>) -> bool {
+        same(entry.key.row, &self.row)
+    }
+
     /// Differs from one column to the next.
     pub fn column_number(&self) -> u64 {
         self.columns_entered
@@ -106,7 +111,7 @@ impl<'a> Resolver<'a> {
             self.row_floor = key.seq;
             return Verdict::Tombstone(None);
         }
-        if key.column != self.column {
+        if !same(key.column, &self.column) {
             self.enter_column(key.column);
         }
         let Some(family) = self.family else { return Verdict::Hidden(Skip::Family) };
@@ -149,7 +154,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn enter_column(&mut self, column: &[u8]) {
-        if self.prefix_bytes == 0 || !column.starts_with(&self.column[..self.prefix_bytes]) {
+        if self.prefix_bytes == 0
+            || !column
+                .get(..self.prefix_bytes)
+                .is_some_and(|prefix| same(prefix, &self.column[..self.prefix_bytes]))
+        {
             (self.family, self.prefix_bytes) = self.schema.family_of(column);
             // Deleting a row must not let a retried increment through.
             let holds_tokens = self.family.is_some_and(Family::holds_tokens);

@@ -11,9 +11,9 @@ use ostraca_model::{
 use ostraca_sstable::{Caching, Writer};
 use tokio::task::coop::consume_budget;
 
+use crate::Tablet;
 use crate::merge::{Merge, Source};
 use crate::resolver::{Resolver, Verdict, advance};
-use crate::{Shared, Tablet};
 
 /// About what a stored entry takes beyond its column and value.
 const ENTRY_BYTES: usize = 16;
@@ -81,7 +81,6 @@ impl Tablet {
 /// Sorts entries into one lane for each locality group, and cuts those into files.
 struct RunWriter<'a, N> {
     tablet: &'a Tablet,
-    shared: &'a Shared,
     /// The files that are being merged, and have not been passed.
     inputs: Vec<&'a FileInfo>,
     numbers: &'a mut N,
@@ -113,7 +112,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let lanes = schema.groups().into_iter().map(lane).filter(|lane| !lane.families.is_empty());
         let lanes: Vec<_> = lanes.map(|lane| (lane, None)).collect();
         let buffer_bytes = input_bytes.min(shared.file_bytes) / 16 * 17 / lanes.len();
-        Self { tablet, shared, inputs: Vec::new(), numbers, as_of, buffer_bytes, lanes }
+        Self { tablet, inputs: Vec::new(), numbers, as_of, buffer_bytes, lanes }
     }
 
     async fn write(
@@ -128,7 +127,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         while let Some(first) = merge.entry() {
             resolver.start_row(first.key.row);
             let mut row_bytes = 0;
-            while let Some(entry) = merge.entry().filter(|entry| entry.key.row == resolver.row()) {
+            while let Some(entry) = merge.entry().filter(|entry| resolver.is_in_row(entry)) {
                 let mut skip = Skip::Nothing;
                 row_bytes += ENTRY_BYTES + entry.key.column.len() + entry.value.len();
                 match resolver.judge(entry) {
@@ -141,7 +140,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
                 }
                 advance!(merge, resolver, skip, target);
                 // Files end between rows, so that a row is one read, unless it is too large for that.
-                if row_bytes >= self.shared.file_bytes / 8 {
+                if row_bytes >= self.tablet.shared.file_bytes / 8 {
                     row_bytes = 0;
                     self.make_room(Some(resolver.row())).await?;
                 }
@@ -154,7 +153,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let lanes =
             self.lanes.into_iter().map(|(lane, _)| lane).filter(|lane| !lane.files.is_empty());
         Ok(Run {
-            written_micros: self.shared.runtime.now_micros(),
+            written_micros: self.tablet.shared.runtime.now_micros(),
             lanes: lanes.collect(),
             share: None,
         })
@@ -165,7 +164,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         consume_budget().await;
         let sizes =
             self.lanes.iter().map(|(_, writer)| writer.as_ref().map_or(0, Writer::size_bytes));
-        if sizes.clone().sum::<usize>() >= self.shared.file_bytes {
+        if sizes.clone().sum::<usize>() >= self.tablet.shared.file_bytes {
             let (largest, _) =
                 sizes.enumerate().max_by_key(|(_, size)| *size).expect("a lane has it");
             Box::pin(self.finish_file(largest, open_row)).await?;
@@ -188,7 +187,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let (lane, writer) = &mut self.lanes[lane];
         if let Some(writer) = writer.take() {
             let (info, content) = writer.finish(self.numbers.next().await?, self.as_of, open_row);
-            let files = &self.shared.files;
+            let files = &self.tablet.shared.files;
             // A bulk load should not fill the page cache, at the cost of what is being read.
             let is_bulk = self.tablet.is_unread() && info.bytes >= LARGE_FILE_BYTES;
             let passed =

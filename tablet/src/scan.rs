@@ -139,7 +139,7 @@ impl Tablet {
         let mut cursors = scan.cursors.take().filter(still_fits).unwrap_or_else(|| {
             let scope = Scope::of(&scan.filter, &view.schema);
             let (stored, schema_version) = (view.stored.clone(), view.schema.version);
-            let mut lanes = view.cursors(&scope);
+            let mut lanes = view.cursors(&scope, &scan.rows.hull());
             if scan.is_long && scan.next_range().is_some_and(|range| !range.is_single()) {
                 lanes.iter_mut().for_each(|lane| lane.cursor.continue_long_scan());
             }
@@ -271,7 +271,7 @@ impl<S: RowSink> Page<'_, S> {
     async fn pass_over_row(&mut self) -> Result<(u64, u64)> {
         let Self { merge, resolver, target, .. } = self;
         let (mut seen, mut returned) = (0, 0);
-        while let Some(entry) = merge.entry().filter(|entry| entry.key.row == resolver.row()) {
+        while let Some(entry) = merge.entry().filter(|entry| resolver.is_in_row(entry)) {
             let skip = match resolver.judge(entry) {
                 Verdict::Cell(family) if family.holds_tokens() => Skip::Family,
                 Verdict::Cell(family) => {
@@ -300,7 +300,7 @@ impl<S: RowSink> Page<'_, S> {
 async fn prefetch(view: &View, scope: &Scope, ranges: Vec<&RowRange>) {
     let mut fetches = stream::FuturesUnordered::new();
     for range in ranges {
-        for cursor in view.cursors(scope) {
+        for cursor in view.cursors(scope, range) {
             fetches.push(touch(cursor, range));
             if fetches.len() >= PREFETCHES_IN_FLIGHT {
                 fetches.next().await;

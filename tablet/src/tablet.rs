@@ -148,6 +148,11 @@ impl Tablet {
         self.state.lock().view.stored.meta.clone()
     }
 
+    /// See [`policy::crowding`](crate::policy::crowding).
+    pub fn crowding(&self) -> usize {
+        self.state.lock().view.stored.crowding
+    }
+
     pub fn schema(&self) -> Arc<Schema> {
         self.state.lock().view.schema.clone()
     }

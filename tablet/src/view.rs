@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ostraca_manifest::{Lane, RangeDrop, Run, TabletMeta};
 use ostraca_model::filter::Scope;
-use ostraca_model::{Schema, SeqNo};
+use ostraca_model::{RowRange, Schema, SeqNo};
 use ostraca_sstable::{Access, Cursor, File, Files};
 
 use crate::lane::LaneCursor;
@@ -24,6 +24,7 @@ pub struct View {
 /// One version of a tablet's manifest entry, with its files open.
 pub struct Stored {
     pub meta: Arc<TabletMeta>,
+    pub crowding: usize,
     /// By run, then by lane.
     files: Vec<Vec<Arc<[Arc<File>]>>>,
 }
@@ -32,7 +33,7 @@ impl Stored {
     pub fn open(meta: Arc<TabletMeta>, files: &Arc<Files>) -> Arc<Self> {
         let open = |lane: &Lane| lane.files.iter().map(|info| files.open(info)).collect();
         let files = meta.runs.iter().map(|run| run.lanes.iter().map(open).collect()).collect();
-        Arc::new(Self { meta, files })
+        Arc::new(Self { crowding: crate::policy::crowding(&meta.runs), meta, files })
     }
 
     fn lanes(&self, runs: Range<usize>) -> impl Iterator<Item = (&Run, &Lane, &Arc<[Arc<File>]>)> {
@@ -53,8 +54,12 @@ impl Stored {
 }
 
 impl View {
-    /// A cursor for each lane that can affect a read of `scope`, over just the files that can.
-    pub fn cursors(&self, scope: &Scope) -> Vec<LaneCursor> {
+    /// A cursor for each lane that can affect a read of `scope` in `rows`, over just the files that can.
+    pub fn cursors(&self, scope: &Scope, rows: &RowRange) -> Vec<LaneCursor> {
+        let touches = |lane: &Lane| {
+            let ends = lane.files.first().zip(lane.files.last());
+            ends.is_some_and(|(first, last)| rows.touches(&first.first_row, &last.last_row))
+        };
         let cursor = |(run, lane, files): (&Run, &Lane, &Arc<[Arc<File>]>)| {
             let in_memory = self.schema.group_settings(&lane.group).in_memory;
             let access = if in_memory { Access::Resident } else { Access::Cached };
@@ -65,7 +70,9 @@ impl View {
             self.stored.cursor(run, needed.cloned().collect(), access)
         };
         (self.stored.lanes(0..self.stored.files.len()))
-            .filter(|(_, lane, _)| lane.families.iter().any(|&id| scope.has_family(id)))
+            .filter(|(_, lane, _)| {
+                touches(lane) && lane.families.iter().any(|&id| scope.has_family(id))
+            })
             .map(cursor)
             .collect()
     }

@@ -96,7 +96,7 @@ impl Tablet {
         self.shared.memtables.wait_for_room().await;
         let now = self.shared.runtime.now_micros();
         let (view, mut cursors) =
-            self.view_of(rules.iter().map(|rule| &*rule.family), false, schema)?;
+            self.view_of(row, rules.iter().map(|rule| &*rule.family), false, schema)?;
         let mut lookup = lookup(&view, &mut cursors, row, now).await?;
 
         let (mut columns, mut bytes) = (BTreeMap::new(), 0);
@@ -157,7 +157,8 @@ impl Tablet {
             Mutation::Aggregate { family, .. } => Some(family.as_str()),
             _ => None,
         });
-        let (view, mut cursors) = self.view_of(aggregated, row.idempotency.is_some(), schema)?;
+        let (view, mut cursors) =
+            self.view_of(&row.row, aggregated, row.idempotency.is_some(), schema)?;
         let mut lookup = lookup(&view, &mut cursors, &row.row, now).await?;
         if let Some(idempotency) = &row.idempotency {
             if lookup.find(Family::tokens(), &idempotency.token, None).await?.is_some() {
@@ -197,6 +198,7 @@ impl Tablet {
     /// The latest view, with cursors over just the lanes that hold these families.
     fn view_of<'a>(
         &self,
+        row: &[u8],
         families: impl Iterator<Item = &'a str>,
         tokens: bool,
         schema: &Schema,
@@ -206,7 +208,7 @@ impl Tablet {
         let scope = Scope::of_families(all.map(|family| Ok(family?.id)).collect::<Result<_>>()?);
         self.note_read(self.shared.runtime.now_micros());
         let view = self.latest_view();
-        let cursors = view.cursors(&scope);
+        let cursors = view.cursors(&scope, &RowRange::single(Bytes::copy_from_slice(row)));
         Ok((view, cursors))
     }
 }

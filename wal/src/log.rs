@@ -106,7 +106,7 @@ impl Log {
             fenced: SetOnce::new(),
             usual_put: Mutex::default(),
         });
-        let writer = shared.store.writer_threads().spawn(shared.clone().write_batches());
+        let writer = tokio::spawn(shared.clone().write_batches());
         Self { writer: writer.abort_handle(), shared }
     }
 
@@ -193,22 +193,22 @@ impl Shared {
                 in_flight.push_back(async move { (commit, open_slot, settled.await) });
             }
             tokio::select! {
-                biased;
-                Some((commit, open_slot, outcome)) = in_flight.next() => {
-                    if outcome == Outcome::Lost {
-                        let error = Error::fenced(format!("another server has sealed log {}", self.id));
-                        self.report(Some(error.clone()));
-                        self.fenced.set(error).ok();
-                        return;
-                    }
-                    *self.finished_below.lock() = open_slot;
-                    self.durable_below.store(commit.next().0, Release);
-                    self.report(None);
-                    // An append may never have to wait, and this thread can have other logs.
-                    tokio::task::coop::consume_budget().await;
-                }
-                () = self.appended.notified() => {}
-            }
+                            biased;
+                            Some((commit, open_slot, outcome)) = in_flight.next() => {
+                                if outcome == Outcome::Lost {
+                                    let error = Error::fenced(format!("another server has sealed log {}", self.id));
+                                    self.report(Some(error.clone()));
+                                    self.fenced.set(error).ok();
+                                    return;
+                                }
+                                *self.finished_below.lock() = open_slot;
+                                self.durable_below.store(commit.next().0, Release);
+                                self.report(None);
+                                // The next append may be made in place, so those who were waiting answer first.
+            if is_appending { tokio::task::yield_now().await; }
+                            }
+                            () = self.appended.notified() => {}
+                        }
         }
     }
 

@@ -1,9 +1,9 @@
-//! The cases that servers are compared on, and the order in which one server is taken through them.
+//! The cases that servers are compared on, and the order in which they are taken through them.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::sample::{Figures, Sample};
 use super::subject::Subject;
@@ -131,36 +131,67 @@ impl Effort {
 }
 
 /// Cases with the same data share a loaded table. Each repeat of a write has an empty one.
-pub async fn measure(subject: &mut Subject, cases: &[Case], effort: Effort) -> Result<Vec<Sample>> {
+pub async fn measure(
+    subjects: &mut [Subject],
+    cases: &[Case],
+    effort: Effort,
+) -> Result<Vec<Sample>> {
     let (mut samples, mut left) = (Vec::new(), cases.to_vec());
-    let discarded = u8::from(subject.needs_warm_up());
     while let Some(&Case { data, workload, .. }) = left.first() {
         let is_empty = workload.only_writes();
         let sharers = left
             .extract_if(.., |case| (case.data, case.workload.only_writes()) == (data, is_empty));
-        if !is_empty {
-            load(subject, data).await?;
+        for subject in subjects.iter_mut().filter(|_| !is_empty) {
+            load(subject, data)
+                .await
+                .with_context(|| format!("{} failed to load", subject.name))?;
         }
         // Later repeats go on where the last stopped, so that they do not just reread its rows.
-        let mut next = 0;
+        let mut next_calls = vec![0; subjects.len()];
         for case in sharers {
-            let (calls, mut repeats) =
-                (case.workload.calls(&data, case.shape.rows_per_call), Vec::new());
-            for _ in 0..discarded + effort.repeats {
-                let (figures, reached) = match is_empty {
-                    true => write_afresh(subject, &case, 0..calls, effort.time_limit()).await?,
-                    false => subject.run(&case, next..next + calls, effort.time_limit()).await?,
-                };
-                next = reached;
-                repeats.push(figures);
-            }
-            samples.push(Sample::new(&subject.name, &case, repeats.split_off(discarded.into())));
+            samples.extend(take_turns(subjects, &mut next_calls, &case, effort).await?);
         }
-        if !is_empty {
+        for subject in subjects.iter_mut().filter(|_| !is_empty) {
             subject.drop_table().await?;
         }
     }
     Ok(samples)
+}
+
+/// Each repeat goes round all the subjects, so that a drift in the machine's speed is shared.
+async fn take_turns(
+    subjects: &mut [Subject],
+    next_calls: &mut [u64],
+    case: &Case,
+    effort: Effort,
+) -> Result<Vec<Sample>> {
+    let (calls, limit) =
+        (case.workload.calls(&case.data, case.shape.rows_per_call), effort.time_limit());
+    let mut repeats = vec![Vec::new(); subjects.len()];
+    for repeat in 0..=effort.repeats {
+        let is_warm_up = repeat == 0;
+        for ((subject, next), repeats) in
+            subjects.iter_mut().zip(&mut *next_calls).zip(&mut repeats)
+        {
+            if is_warm_up && !subject.needs_warm_up() {
+                continue;
+            }
+            let run = match case.workload.only_writes() {
+                true => write_afresh(subject, case, 0..calls, limit).await,
+                false => subject.run(case, *next..*next + calls, limit).await,
+            };
+            let (figures, reached) =
+                run.with_context(|| format!("{} failed at {}", subject.name, case.name))?;
+            *next = reached;
+            repeats.extend((!is_warm_up).then_some(figures));
+            subject.settle().await;
+        }
+    }
+    Ok(subjects
+        .iter()
+        .zip(repeats)
+        .map(|(subject, repeats)| Sample::new(&subject.name, case, repeats))
+        .collect())
 }
 
 async fn load(subject: &mut Subject, data: Data) -> Result<()> {

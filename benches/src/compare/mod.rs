@@ -1,4 +1,4 @@
-//! Ostraca beside its peers: one server after another, each given the same calls.
+//! Ostraca beside its peers: the servers take turns, and each is given the same calls.
 
 pub mod case;
 mod hbase;
@@ -93,10 +93,8 @@ impl Contestant {
     }
 
     /// Two of them are there only to put the paper's workloads in proportion.
-    fn takes(self, case: &Case) -> bool {
-        let is_plain =
-            Data { rows: Data::PAPER.rows, in_memory: false, ..case.data } == Data::PAPER;
-        is_plain || !matches!(self, Self::Null | Self::Relayed)
+    fn takes_only_plain_rows(self) -> bool {
+        matches!(self, Self::Null | Self::Relayed)
     }
 }
 
@@ -110,15 +108,16 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         [] => server.is_at_hand(&settings),
         _ => settings.servers.contains(server),
     };
-    // One server's failure does not cost the figures of the others.
-    let (mut samples, mut failure) = (Vec::new(), Ok(()));
-    for server in Contestant::value_variants().iter().filter(is_chosen) {
-        let taken: Vec<_> = cases.iter().copied().filter(|case| server.takes(case)).collect();
-        match case::measure(&mut server.start(&settings, tag)?, &taken, settings.effort).await {
-            Ok(measured) => samples.extend(measured),
-            Err(error) => failure = Err(error.context(format!("{} failed", server.name()))),
-        }
-    }
+    let mut chosen: Vec<_> = Contestant::value_variants().iter().filter(is_chosen).collect();
+    chosen.sort_by_key(|server| server.takes_only_plain_rows());
+    let mut subjects =
+        chosen.iter().map(|server| server.start(&settings, tag)).collect::<Result<Vec<_>>>()?;
+    let (plain, others): (Vec<Case>, Vec<Case>) = cases.iter().partition(|case| {
+        Data { rows: Data::PAPER.rows, in_memory: false, ..case.data } == Data::PAPER
+    });
+    let mut samples = case::measure(&mut subjects, &plain, settings.effort).await?;
+    subjects.truncate(chosen.partition_point(|server| !server.takes_only_plain_rows()));
+    samples.extend(case::measure(&mut subjects, &others, settings.effort).await?);
     let ratios = ratios::table(&samples, settings.effort.rows, &settings.ostraca.scratch)?;
     crate::publish(
         &settings.ostraca.scratch,
@@ -126,5 +125,4 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         &(sample::tables(&samples, &cases) + &ratios),
         &samples,
     )
-    .and(failure)
 }

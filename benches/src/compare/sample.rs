@@ -61,8 +61,12 @@ pub fn find<'a>(samples: &'a [Sample], subject: &str, case: &Case) -> Option<&'a
 
 /// One for each kind of figure, with a row for each case and a column for each subject.
 pub fn tables(samples: &[Sample], cases: &[Case]) -> String {
-    let mut subjects: Vec<&str> = samples.iter().map(|sample| &*sample.subject).collect();
-    subjects.dedup();
+    let mut subjects = Vec::new();
+    for sample in samples {
+        if !subjects.contains(&&*sample.subject) {
+            subjects.push(&*sample.subject);
+        }
+    }
     let table = |title, cell: fn(&Figures) -> String| {
         let row = |case: &Case| {
             let cells = subjects

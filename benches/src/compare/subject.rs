@@ -143,6 +143,17 @@ impl Subject {
         ))
     }
 
+    /// Waits, within reason, for the flushes and compactions of the last run to end.
+    pub async fn settle(&self) {
+        for _ in 0..200 {
+            let [before, _] = self.cpu_seconds();
+            tokio::time::sleep(Duration::from_millis(40)).await;
+            if self.cpu_seconds()[0] - before < 0.015 {
+                return;
+            }
+        }
+    }
+
     /// The server's, and the client's.
     fn cpu_seconds(&self) -> [f64; 2] {
         match &self.kind {

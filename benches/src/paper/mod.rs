@@ -62,7 +62,7 @@ pub async fn run(
     let cases = case::paper(effort.rows, Shape::SINGLE);
     let measure = async |name: &str, server| {
         let samples =
-            case::measure(&mut Subject::bigtable(name, server, tag), &cases, effort).await?;
+            case::measure(&mut [Subject::bigtable(name, server, tag)], &cases, effort).await?;
         cases
             .iter()
             .map(|case| find(&samples, name, case).copied().context("a case was not run"))

@@ -1,7 +1,7 @@
 //! `put`, `get`, `scan` and `delete`. Keys, qualifiers and values are the argument's own bytes.
 
 use std::ffi::OsString;
-use std::io::{BufWriter, Write, stdout};
+use std::io::{Write, stdout};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, ensure};
@@ -94,12 +94,14 @@ impl Reading {
         let filter = self.versions.into_iter().fold(filter, Filter::latest);
 
         let mut batches = client.table(&self.table).scan_batches(query.filter(filter));
-        let (mut out, mut printed) = (BufWriter::with_capacity(1 << 16, stdout()), 0);
+        let (mut text, mut printed) = (Vec::new(), 0);
         while let Some(rows) = batches.try_next().await? {
-            rows.iter().try_for_each(|row| write_row(&mut out, self.format, row))?;
+            rows.iter().try_for_each(|row| write_row(&mut text, self.format, row))?;
+            stdout().write_all(&text)?;
+            text.clear();
             printed += rows.len();
         }
-        out.flush()?;
+        stdout().flush()?;
         Ok(printed)
     }
 }

@@ -78,7 +78,10 @@ pub async fn run(connection: impl Future, socket: Corked, arrivals: Arrivals) {
                 waker.wake_by_ref();
             }
             drop(waiting);
-            while calls.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+            if (0..CALLS_PER_ROUND).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(())))
+            {
+                waker.wake_by_ref();
+            }
             if alarm.state.compare_exchange(POLLING, IDLE, SeqCst, SeqCst).is_ok() {
                 return Poll::Pending;
             }

@@ -191,9 +191,14 @@ impl Routed {
             }
             Server::Remote(remote) => remote,
         };
-        let pipe = self.unless_lost(to, remote.pipe_for(&work)).await;
-        let pipe = pipe.map_err(|error| Error::unavailable(error.to_string()))?;
-        self.unless_lost(to, pipe.call(self.call(work))).await
+        let pipe = match remote.open_pipe_for(&work) {
+            Some(pipe) => pipe,
+            None => Box::pin(self.unless_lost(to, remote.pipe_for(&work)))
+                .await
+                .map_err(|error| Error::unavailable(error.to_string()))?,
+        };
+        // Boxed, so that the future of a local call, which is copied several times, stays small.
+        Box::pin(self.unless_lost(to, pipe.call(self.call(work)))).await
     }
 
     /// A server that has frozen, or been cut off, neither answers nor closes its connections.
@@ -213,7 +218,7 @@ impl Routed {
             let left = self.patience.left();
             sleep(SILENCE.min(left)).await;
             if left > SILENCE {
-                timeout(self.patience.left(), replaced).await.ok();
+                Box::pin(timeout(self.patience.left(), replaced)).await.ok();
                 // The connection itself may be what has gone silent.
                 self.router.remotes.lock().remove(&peer.session);
             }

@@ -147,7 +147,7 @@ impl Reader {
     /// Whether it looks at a few rows at most.
     pub fn is_light(&self) -> bool {
         let Leg { rows, read, .. } = &self.current;
-        likely_page_bytes(rows, read.limit.filter(|_| read.filter.is_none())) <= SMALL_PAGE_BYTES
+        read.is_light(rows.in_order(false).map(RowRange::is_single))
     }
 
     /// The next page, which may have no rows. Do not call it again after an error.

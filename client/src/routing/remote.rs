@@ -45,19 +45,26 @@ impl Remote {
         Self { client, reads: Default::default(), writes: Default::default() }
     }
 
+    fn slot_for(&self, work: &Work) -> &tokio::sync::Mutex<Option<Arc<Pipe>>> {
+        if is_read(work) { &self.reads } else { &self.writes }
+    }
+
+    pub fn open_pipe_for(&self, work: &Work) -> Option<Arc<Pipe>> {
+        if_open(&*self.slot_for(work).try_lock().ok()?)
+    }
+
     /// Opening comes before sending, so that a call to a server that is down is known not to be applied.
     pub async fn pipe_for(&self, work: &Work) -> Result<Arc<Pipe>> {
-        let is_read = matches!(work, Work::Read(_) | Work::Sample(_));
-        let mut slot = if is_read { &self.reads } else { &self.writes }.lock().await;
-        if let Some(pipe) = slot.as_ref().filter(|pipe| !pipe.waiting.lock().is_closed) {
-            return Ok(pipe.clone());
+        let mut slot = self.slot_for(work).lock().await;
+        if let Some(pipe) = if_open(&slot) {
+            return Ok(pipe);
         }
         let (calls, mut queue) = mpsc::channel(QUEUED_CALLS);
         let outgoing = stream::poll_fn(move |context| queue.poll_recv(context));
         let mut client = self.client.clone();
-        let opened = match is_read {
-            true => Box::pin(client.read_pipe(outgoing)).await,
-            false => Box::pin(client.write_pipe(outgoing)).await,
+        let opened = match is_read(work) {
+            true => client.read_pipe(outgoing).await,
+            false => client.write_pipe(outgoing).await,
         };
         let answers = opened.map_err(from_status)?.into_inner();
         let waiting = Arc::<Mutex<Waiting>>::default();
@@ -70,6 +77,14 @@ impl Remote {
         let pages = self.client.clone().scan(call).await.map_err(from_status)?;
         Ok(pages.into_inner().map_err(from_status).boxed())
     }
+}
+
+fn is_read(work: &Work) -> bool {
+    matches!(work, Work::Read(_) | Work::Sample(_))
+}
+
+fn if_open(pipe: &Option<Arc<Pipe>>) -> Option<Arc<Pipe>> {
+    pipe.as_ref().filter(|pipe| !pipe.waiting.lock().is_closed).cloned()
 }
 
 impl Pipe {

@@ -1,4 +1,4 @@
-//! The ReadRows stream: rows as cell chunks, and back.
+//! The ReadRows stream: rows as cell chunks.
 //!
 //! A message holds whole rows, because Go's client fails otherwise. The exception is a row too
 //! large for Python's 4 MiB limit, which Python can take in pieces.
@@ -7,14 +7,12 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use google_data::google::bigtable::v2::read_rows_response::CellChunk;
-use google_data::google::bigtable::v2::read_rows_response::cell_chunk::RowStatus;
 use google_data::google::bigtable::v2::request_stats::StatsView;
 use google_data::google::bigtable::v2::{
     FullReadStatsView, ReadIterationStats, RequestLatencyStats, RequestStats,
 };
 use ostraca_model::codec::{put_sized, put_varint, varint_bytes};
-use ostraca_model::{Cell, Error, ErrorKind, OwnedCell, Result, Row, RowSink, ScanStats, limits};
+use ostraca_model::{Cell, Error, ErrorKind, Result, RowSink, ScanStats, limits, same};
 use prost::Message;
 use tonic::metadata::MetadataMap;
 
@@ -25,16 +23,18 @@ use crate::rows::FULL_PAGE_BYTES;
 const PIECE_BYTES: usize = 3 << 20;
 
 // Protobuf keys: the field number times eight, plus 2 if a length follows.
-const CHUNK: u8 = 0x0a;
-const ROW_KEY: u8 = 0x0a;
-const FAMILY_NAME: u8 = 0x12;
-const QUALIFIER: u8 = 0x1a;
-const TIMESTAMP: u8 = 0x20;
-const LABEL: u8 = 0x2a;
-const VALUE: u8 = 0x32;
-const VALUE_SIZE: u8 = 0x38;
-const COMMIT_ROW: [u8; 2] = [0x48, 1];
-const WRAPPED: u8 = 0x0a;
+pub(super) const CHUNK: u8 = 0x0a;
+pub(super) const ROW_KEY: u8 = 0x0a;
+pub(super) const FAMILY_NAME: u8 = 0x12;
+pub(super) const QUALIFIER: u8 = 0x1a;
+pub(super) const TIMESTAMP: u8 = 0x20;
+pub(super) const LABEL: u8 = 0x2a;
+pub(super) const VALUE: u8 = 0x32;
+pub(super) const VALUE_SIZE: u8 = 0x38;
+pub(super) const RESET: u8 = 0x40;
+pub(super) const COMMIT: u8 = 0x48;
+const COMMIT_ROW: [u8; 2] = [COMMIT, 1];
+pub(super) const WRAPPED: u8 = 0x0a;
 
 /// What a client can do with a row that is too large for one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -141,12 +141,12 @@ impl ChunkEncoder {
         if new_row || self.message.is_empty() {
             put_field(head, ROW_KEY, cell.row);
         }
-        let new_family = new_row || self.family != cell.family;
+        let new_family = new_row || !same(self.family.as_bytes(), cell.family.as_bytes());
         if new_family {
             put_wrapped(head, FAMILY_NAME, cell.family.as_bytes());
             cell.family.clone_into(&mut self.family);
         }
-        if new_family || self.qualifier != cell.qualifier {
+        if new_family || !same(&self.qualifier, cell.qualifier) {
             put_wrapped(head, QUALIFIER, cell.qualifier);
             cell.qualifier.clone_into(&mut self.qualifier);
         }
@@ -265,70 +265,12 @@ pub fn stats_message(stats: ScanStats, latency: Duration) -> Encoded {
     Encoded(ReadRowsResponse { request_stats, ..Default::default() }.encode_to_vec().into())
 }
 
-/// Puts rows back together, from this server or any other that follows the protocol.
-#[derive(Default)]
-pub struct ChunkDecoder {
-    row: Row,
-    /// The value so far of a cell that comes in pieces.
-    partial: Option<Vec<u8>>,
-}
-
-impl ChunkDecoder {
-    /// The rows that this message completes.
-    pub fn decode(&mut self, message: Encoded) -> Result<Vec<Row>> {
-        let response = ReadRowsResponse::decode(message.0).map_err(|error| broken(&error))?;
-        let mut rows = Vec::with_capacity(response.chunks.len());
-        for chunk in response.chunks {
-            let status = chunk.row_status;
-            if status == Some(RowStatus::ResetRow(true)) {
-                *self = Self::default();
-                continue;
-            }
-            self.add(chunk)?;
-            if status == Some(RowStatus::CommitRow(true)) {
-                rows.push(std::mem::take(&mut self.row));
-            }
-        }
-        Ok(rows)
-    }
-
-    /// Call this when the stream has ended without an error.
-    pub fn finish(&self) -> Result<()> {
-        if self.row.cells.is_empty() { Ok(()) } else { Err(broken(&"it ends inside a row")) }
-    }
-
-    fn add(&mut self, chunk: CellChunk) -> Result<()> {
-        let cells = &mut self.row.cells;
-        if let (Some(partial), Some(cell)) = (&mut self.partial, cells.last_mut()) {
-            partial.extend_from_slice(&chunk.value);
-            if let Some(whole) = self.partial.take_if(|_| chunk.value_size == 0) {
-                cell.value = whole.into();
-            }
-            return Ok(());
-        }
-        let before = cells.last();
-        if before.is_none() {
-            self.row.key = chunk.row_key;
-        }
-        let family = chunk.family_name.or_else(|| Some(before?.family.clone()));
-        let qualifier =
-            chunk.qualifier.map(Bytes::from).or_else(|| Some(before?.qualifier.clone()));
-        let (family, qualifier) =
-            family.zip(qualifier).ok_or_else(|| broken(&"a cell has no column"))?;
-        self.partial = (chunk.value_size > 0).then(|| chunk.value.to_vec());
-        let (timestamp, label) = (chunk.timestamp_micros, chunk.labels.into_iter().next());
-        cells.push(OwnedCell { family, qualifier, timestamp, value: chunk.value, label });
-        Ok(())
-    }
-}
-
-fn broken(fault: &dyn std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Internal, format!("the server's stream of rows is malformed: {fault}"))
-}
-
 #[cfg(test)]
 mod tests {
+    use ostraca_model::Row;
+
     use super::*;
+    use crate::data::ChunkDecoder;
 
     /// Sends one row for each list of value sizes. Returns how many rows each message completed.
     fn round_trip(dialect: Dialect, rows: &[Vec<usize>]) -> Vec<usize> {

@@ -1,5 +1,6 @@
 //! `google.bigtable.v2`: the data API.
 
+mod chunk_decoder;
 mod chunks;
 mod filter;
 mod messages;
@@ -15,7 +16,8 @@ pub use google_data::google::bigtable::v2::{
 };
 
 pub use crate::codec::Encoded;
-pub use chunks::{ChunkDecoder, ChunkEncoder, Dialect, last_scanned_message, stats_message};
+pub use chunk_decoder::ChunkDecoder;
+pub use chunks::{ChunkEncoder, Dialect, last_scanned_message, stats_message};
 pub use filter::{check_nesting, parse_filter};
 pub use messages::*;
 pub use mutations::{check_entries, encode_row, parse_mutations, parse_row_mutation, parse_rules};

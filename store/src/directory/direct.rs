@@ -1,14 +1,21 @@
 //! Writes that go past the page cache. Filling that costs more than the disk does, and is wasted
 //! on what is not going to be read.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const SECTOR_BYTES: usize = 512;
 const PAGE_BYTES: usize = 4096;
-const CHUNK_BYTES: usize = 2 << 20;
+/// A larger write would hold up the log's for longer.
+const CHUNK_BYTES: usize = 1 << 20;
+
+thread_local! {
+/// Kept, because the kernel takes longer to supply fresh memory than the disk does to store it.
+static BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(CHUNK_BYTES + PAGE_BYTES));
+}
 
 pub struct Writer {
     file: File,
@@ -22,7 +29,7 @@ impl Writer {
     }
 
     pub fn is_deleted(&self) -> io::Result<bool> {
-        Ok(self.file.metadata()?.nlink() == 0)
+        Ok(links(&self.file)? == 0)
     }
 
     /// Whatever the disk does not take directly, such as part of a sector, goes the usual way.
@@ -37,14 +44,27 @@ impl Writer {
 }
 
 fn write_aligned(file: &File, content: &[u8], offset: u64) -> io::Result<()> {
-    let mut buffer = Vec::<u8>::with_capacity(content.len().min(CHUNK_BYTES) + PAGE_BYTES);
-    let start = buffer.as_ptr().align_offset(PAGE_BYTES);
-    for (at, chunk) in (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES)) {
-        buffer.resize(start, 0);
-        buffer.extend_from_slice(chunk);
-        file.write_all_at(&buffer[start..], at)?;
-    }
-    Ok(())
+    BUFFER.with_borrow_mut(|buffer| {
+        let start = buffer.as_ptr().align_offset(PAGE_BYTES);
+        for (at, chunk) in (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES)) {
+            buffer.resize(start, 0);
+            buffer.extend_from_slice(chunk);
+            file.write_all_at(&buffer[start..], at)?;
+        }
+        Ok(())
+    })
+}
+
+/// Asking for the file's times as well would make each write update them, and each sync store them.
+#[cfg(target_os = "linux")]
+fn links(file: &File) -> io::Result<u64> {
+    use rustix::fs::{AtFlags, StatxFlags, statx};
+    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::NLINK)?.stx_nlink.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn links(file: &File) -> io::Result<u64> {
+    Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))
 }
 
 #[cfg(target_os = "linux")]

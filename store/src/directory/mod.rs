@@ -20,10 +20,9 @@ use bytes::Bytes;
 
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, UpdateVersion};
-use ostraca_runtime::{Runtime, uninterrupted};
+use ostraca_runtime::{QuickCalls, Runtime, uninterrupted};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use tokio::runtime::Handle;
 
 use crate::backend::{Backend, Caching, Fault};
 use crate::{Outcome, Presence, Version};
@@ -35,6 +34,7 @@ pub struct Directory {
     root: PathBuf,
     objects: Arc<dyn ObjectStore>,
     runtime: Runtime,
+    appends: QuickCalls,
     open_files: Cache<String, Arc<File>>,
     synced_folders: Mutex<HashSet<PathBuf>>,
     last_appended: Arc<Mutex<Option<(PathBuf, direct::Writer)>>>,
@@ -48,6 +48,7 @@ impl Directory {
         Ok(Self {
             objects: Arc::new(LocalFileSystem::new_with_prefix(&root)?),
             root,
+            appends: QuickCalls::new(runtime.clone()),
             runtime,
             open_files: Cache::new(OPEN_FILES),
             synced_folders: Mutex::default(),
@@ -90,7 +91,18 @@ impl Directory {
         Ok(folder)
     }
 
-    async fn write(
+    async fn open_file(&self, name: &str) -> io::Result<Arc<File>> {
+        let open = async {
+            let path = self.root.join(name);
+            self.runtime.blocking(move || File::open(path).map(Arc::new)).await
+        };
+        self.open_files.get_or_insert_async(name, open).await
+    }
+}
+
+#[async_trait]
+impl Backend for Directory {
+    async fn put(
         &self,
         name: &str,
         expected: Option<&Version>,
@@ -112,34 +124,6 @@ impl Directory {
             .blocking(write)
             .await?
             .then_some(UpdateVersion { e_tag: None, version: None }))
-    }
-
-    async fn open_file(&self, name: &str) -> io::Result<Arc<File>> {
-        let open = async {
-            let path = self.root.join(name);
-            self.runtime.blocking(move || File::open(path).map(Arc::new)).await
-        };
-        self.open_files.get_or_insert_async(name, open).await
-    }
-}
-
-#[async_trait]
-impl Backend for Directory {
-    async fn put(
-        &self,
-        name: &str,
-        expected: Option<&Version>,
-        content: Bytes,
-    ) -> Result<Option<UpdateVersion>, Fault> {
-        self.write(name, expected, content, Caching::Keep).await
-    }
-
-    async fn create_uncached(
-        &self,
-        name: &str,
-        content: Bytes,
-    ) -> Result<Option<UpdateVersion>, Fault> {
-        self.write(name, None, content, Caching::Bypass).await
     }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
@@ -180,10 +164,6 @@ impl Backend for Directory {
 
     fn close(&self, name: &str) {
         self.open_files.remove(name);
-    }
-
-    fn writer_threads(&self) -> Handle {
-        self.runtime.lane()
     }
 
     fn is_local_disk(&self) -> bool {
@@ -229,7 +209,7 @@ impl Backend for Directory {
             *last.lock() = Some((path, file));
             io::Result::Ok(if is_lost { Outcome::Lost } else { Outcome::Won })
         };
-        Ok(self.runtime.blocking_in_lane(append).await?)
+        Ok(self.appends.run(append).await?)
     }
 }
 

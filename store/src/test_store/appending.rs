@@ -24,8 +24,9 @@ impl Backend for Appending {
         name: &str,
         expected: Option<&Version>,
         content: Bytes,
+        caching: crate::Caching,
     ) -> Result<Option<UpdateVersion>, Fault> {
-        self.objects.put(name, expected, content).await
+        self.objects.put(name, expected, content, caching).await
     }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {

@@ -76,6 +76,7 @@ impl Backend for Distant {
         name: &str,
         expected: Option<&Version>,
         content: Bytes,
+        caching: crate::Caching,
     ) -> Result<Option<UpdateVersion>, Fault> {
         let (fate, near, name, expected) = (
             (self.plan)(RequestKind::Put, name),
@@ -83,7 +84,8 @@ impl Backend for Distant {
             name.to_owned(),
             expected.cloned(),
         );
-        self.send(fate, async move { near.put(&name, expected.as_ref(), content).await }).await
+        self.send(fate, async move { near.put(&name, expected.as_ref(), content, caching).await })
+            .await
     }
 
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault> {
