@@ -31,6 +31,7 @@ pub struct Ostraca {
 pub struct Server {
     pub client: Client,
     pub address: String,
+    pub has_files: bool,
     processes: Vec<Process>,
     _store: Option<TempDir>,
 }
@@ -59,7 +60,13 @@ impl Ostraca {
         let (processes, addresses): (_, Vec<_>) =
             roles.iter().copied().map(start).collect::<Result<_>>()?;
         let address = addresses[roles.len() - 1].clone();
-        Ok(Server { client: connect(&address, direct), address, processes, _store: Some(store) })
+        Ok(Server {
+            client: connect(&address, direct),
+            address,
+            has_files: true,
+            processes,
+            _store: Some(store),
+        })
     }
 
     pub fn serve_command(&self) -> Command {
@@ -97,6 +104,7 @@ impl Server {
         Self {
             client: connect(endpoint, direct),
             address: endpoint.to_owned(),
+            has_files: true,
             processes: Vec::new(),
             _store: None,
         }
@@ -112,7 +120,7 @@ impl Server {
 
     fn other(command: &mut Command) -> Result<Self> {
         let (process, address) = listen(command)?;
-        Ok(Self { processes: vec![process], ..Self::at(&address, false) })
+        Ok(Self { processes: vec![process], has_files: false, ..Self::at(&address, false) })
     }
 
     pub fn cpu_seconds(&self) -> f64 {

@@ -151,7 +151,7 @@ impl Table {
     pub async fn mutate(&self, row: impl Into<Bytes>, mutations: Vec<Mutation>) -> Result<()> {
         let entry = mutations::entry(row, mutations);
         if let Some(routed) = self.route().await? {
-            return routed.mutate_row(&entry).await;
+            return routed.mutate_row(&Arc::new(vec![entry])).await;
         }
         let MutateRowsEntry { row_key, mutations, .. } = entry;
         let request =
@@ -178,7 +178,7 @@ impl Table {
             return Ok(Vec::new());
         }
         match self.route().await? {
-            Some(routed) => routed.mutate_rows(&entries).await,
+            Some(routed) => routed.mutate_rows(&Arc::new(entries)).await,
             None => {
                 self.client
                     .mutate_rows(MutateRowsRequest {

@@ -1,5 +1,6 @@
 //! `google.bigtable.v2.Bigtable`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
@@ -164,12 +165,12 @@ impl Gateway {
         let table =
             self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
         let MutateRowRequest { row_key, mutations, idempotency, .. } = request;
-        let entry = MutateRowsEntry { row_key, mutations, idempotency };
+        let only_entry = Arc::new(vec![MutateRowsEntry { row_key, mutations, idempotency }]);
         table
-            .mutate_row(&entry)
+            .mutate_row(&only_entry)
             .await
             .map(|()| MutateRowResponse {})
-            .map_err(|error| retryable_if_safe(error, &entry))
+            .map_err(|error| retryable_if_safe(error, &only_entry[0]))
     }
 
     async fn mutate_many(
@@ -179,20 +180,19 @@ impl Gateway {
     ) -> Result<Stream<MutateRowsResponse>> {
         let table =
             self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
-        let (count, is_light) = (request.entries.len(), is_light_write(&request.entries));
+        let (count, batch) = (request.entries.len(), Arc::new(request.entries));
         if count == 0 {
             return Err(Error::invalid("No mutations provided").within("entries"));
         }
         let apply = async move {
             let succeeded = |index| Entry { index, status: Some(Default::default()) };
             let mut entries: Vec<Entry> = (0..count as i64).map(succeeded).collect();
-            for (index, error) in table.mutate_rows(&request.entries).await? {
-                entries[index].status =
-                    Some(rpc_status(&retryable_if_safe(error, &request.entries[index])));
+            for (index, error) in table.mutate_rows(&batch).await? {
+                entries[index].status = Some(rpc_status(&retryable_if_safe(error, &batch[index])));
             }
             Result::Ok(entries)
         };
-        let entries = if is_light { apply.await } else { Task::spawn(apply).await }?;
+        let entries = if is_light_write(count) { apply.await } else { Task::spawn(apply).await }?;
         let message = |entries| Ok(MutateRowsResponse { entries, rate_limit_info: None });
         Ok(stream::iter(entries).chunks(STATUSES_PER_MESSAGE.min(count)).map(message).boxed())
     }

@@ -6,6 +6,7 @@ pub mod codec;
 pub mod control;
 pub mod data;
 mod master_link;
+mod mutate;
 mod peer;
 mod routes;
 pub mod rows;

@@ -8,9 +8,10 @@ use prost::{Message, Oneof};
 use tonic::Status;
 
 use crate::data::{
-    CheckAndMutateRowRequest, Dialect, MutateRowsEntry, ReadModifyWriteRowRequest,
-    ReadModifyWriteRowResponse, RowFilter,
+    CheckAndMutateRowRequest, Dialect, ReadModifyWriteRowRequest, ReadModifyWriteRowResponse,
+    RowFilter,
 };
+pub use crate::mutate::Mutate;
 use crate::{from_status, rpc_status};
 
 include!(concat!(env!("OUT_DIR"), "/ostraca.rows.Rows.rs"));
@@ -79,14 +80,14 @@ impl Work {
         match self {
             Self::Read(read) => read
                 .is_light(read.spans.iter().map(|span| RowRange::from(span.clone()).is_single())),
-            Self::Mutate(batch) => is_light_write(&batch.entries),
+            Self::Mutate(batch) => is_light_write(batch.entries().len()),
             _ => true,
         }
     }
 }
 
-pub fn is_light_write(entries: &[MutateRowsEntry]) -> bool {
-    entries.len() <= LIGHT_CALL_ROWS
+pub fn is_light_write(rows: usize) -> bool {
+    rows <= LIGHT_CALL_ROWS
 }
 
 impl Read {
@@ -133,15 +134,6 @@ impl From<Span> for RowRange {
     fn from(Span { start, end }: Span) -> Self {
         Self { start, end }
     }
-}
-
-#[derive(Clone, Message)]
-pub struct Mutate {
-    #[prost(message, repeated, tag = "1")]
-    pub entries: Vec<MutateRowsEntry>,
-    /// For part of a batch: the schema that all of it was checked against, which must be current.
-    #[prost(uint64, optional, tag = "2")]
-    pub schema_version: Option<u64>,
 }
 
 /// One with no outcome ends a pipe: the calls that are still unanswered were never started.

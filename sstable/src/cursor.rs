@@ -6,6 +6,7 @@ use bytes::Bytes;
 use ostraca_model::codec::Malformed;
 use ostraca_model::{Entry, Key, Result, RowRange};
 
+use crate::Caching;
 use crate::block::{Block, BlockBuilder, BlockCursor, DATA_RESTART_INTERVAL};
 use crate::file::File;
 use crate::read_ahead::{Direction, ReadAhead, Wanted};
@@ -270,7 +271,10 @@ impl Cursor {
         let loaded = match cached {
             Some(loaded) => loaded,
             None => {
-                let wanted = Wanted { files: &self.files, file: number, tail, block, direction };
+                let caching =
+                    if self.access == Access::Bulk { Caching::Bypass } else { Caching::Keep };
+                let wanted =
+                    Wanted { files: &self.files, file: number, tail, block, direction, caching };
                 Box::pin(fetch(wanted, &mut self.read_ahead, self.access, self.streak)).await?
             }
         };

@@ -62,7 +62,8 @@ where
 
 /// Every SSTable that a node reads.
 pub struct Files {
-    store: Store,
+    pub(crate) store: Store,
+    uncached_store: Store,
     tails: Cache<FileId, Arc<Tail>>,
     blocks: Cache<(FileId, usize), Block>,
     rows: Cache<(FileId, Box<[u8]>), Block>,
@@ -108,6 +109,7 @@ impl Files {
     pub fn new(store: Store, sizes: CacheSizes) -> Arc<Self> {
         let shards = |bytes: usize| (bytes / SHARD_BYTES).clamp(1, 64);
         Arc::new(Self {
+            uncached_store: store.with_caching(Caching::Bypass),
             store,
             tails: cache(sizes.tail_bytes, 64 << 10, 1),
             blocks: cache(sizes.block_bytes, 8 << 10, shards(sizes.block_bytes)),
@@ -140,14 +142,13 @@ impl Files {
         let name: Arc<str> = info.id.to_string().into();
         let start = info.bytes - info.tail_bytes;
         let tail = Tail::decode(&name, &content[start as usize..], start)?;
-        self.store.with_caching(caching).create_large(&name, content).await?;
+        self.store_for(caching).create_large(&name, content).await?;
         self.tails.insert(info.id, Arc::new(tail));
         Ok(())
     }
 
-    /// Frees the pages that the operating system has of a file.
-    pub fn evict(&self, file: FileId) {
-        self.store.evict(&file.to_string());
+    fn store_for(&self, caching: Caching) -> &Store {
+        if caching == Caching::Keep { &self.store } else { &self.uncached_store }
     }
 
     /// The files that a tablet or a running read can still reach.
@@ -264,12 +265,16 @@ impl File {
         Block::new(content.slice_ref(plain)).ok().filter(|block| block.restarts() > 0)
     }
 
-    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.read_with(range, Caching::Keep).await
+    }
+
+    pub(crate) async fn read_with(&self, range: Range<u64>, caching: Caching) -> Result<Bytes> {
         match self.resident() {
             Some(whole) if range.end <= whole.len() as u64 => {
                 Ok(Bytes::copy_from_slice(&whole[range.start as usize..range.end as usize]))
             }
-            _ => self.files.store.read_part(&self.name, self.info.bytes, range).await,
+            _ => self.files.store_for(caching).read_part(&self.name, self.info.bytes, range).await,
         }
     }
 

@@ -14,12 +14,13 @@ use ostraca_model::Result;
 use ostraca_model::codec::Malformed;
 use ostraca_runtime::{Charge, uninterrupted};
 
+use crate::Caching;
 use crate::block::Block;
 use crate::file::File;
 use crate::tail::Tail;
 
 const FIRST_WINDOW_BYTES: u64 = 64 << 10;
-/// Fits the processor's cache, and is enough for a store that answers at once.
+/// Fits the processor's cache, and is enough for a disk, or a store that answers at once.
 const QUICK_WINDOW_BYTES: u64 = 512 << 10;
 const LARGEST_WINDOW_BYTES: u64 = 4 << 20;
 const MOST_WINDOWS: usize = 16;
@@ -48,6 +49,7 @@ pub struct Wanted<'a> {
     pub tail: &'a Arc<Tail>,
     pub block: usize,
     pub direction: Direction<'a>,
+    pub caching: Caching,
 }
 
 #[derive(Clone, Copy)]
@@ -129,7 +131,9 @@ impl ReadAhead {
         let charge = budget.charge((bytes.end - bytes.start) as usize);
         self.window_bytes = match self.depth {
             _ if !budget.has_room() => 2 * FIRST_WINDOW_BYTES,
-            1 => QUICK_WINDOW_BYTES.min(self.window_bytes * 4),
+            depth if depth == 1 || file.files.store.is_local_disk() => {
+                QUICK_WINDOW_BYTES.min(self.window_bytes * 4)
+            }
             _ => LARGEST_WINDOW_BYTES.min(self.window_bytes * 4),
         };
         if ahead && self.window_bytes == LARGEST_WINDOW_BYTES {
@@ -140,8 +144,8 @@ impl ReadAhead {
                 drop(uninterrupted(async move { next.tail().await.ok() }));
             }
         }
-        let offset = bytes.start;
-        let read = async move { file.read(bytes).await };
+        let (offset, caching) = (bytes.start, wanted.caching);
+        let read = async move { file.read_with(bytes, caching).await };
         let content = maybe_done(if ahead { uninterrupted(read).boxed() } else { read.boxed() });
         self.windows.push_back(Window {
             file: wanted.file,

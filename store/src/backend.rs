@@ -16,7 +16,7 @@ use crate::{Outcome, Presence, Version};
 
 pub type Fault = Box<dyn std::error::Error + Send + Sync>;
 
-/// Whether a new object should stay in the operating system's page cache.
+/// Whether what is written or read should stay in the operating system's page cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caching {
     Keep,
@@ -38,7 +38,12 @@ pub trait Backend: Send + Sync {
     async fn get(&self, name: &str) -> Result<Option<Version>, Fault>;
 
     /// Returns fewer bytes if the object ends early.
-    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
+    async fn get_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        caching: Caching,
+    ) -> Result<Option<Bytes>, Fault>;
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
 
@@ -51,8 +56,6 @@ pub trait Backend: Send + Sync {
     fn is_local_disk(&self) -> bool {
         false
     }
-
-    fn evict(&self, _name: &str) {}
 
     async fn mark_presence(&self, _name: &str) -> Result<Option<Presence>, Fault> {
         Ok(Some(Box::new(())))
@@ -129,7 +132,12 @@ impl Backend for Arc<dyn ObjectStore> {
         Ok(Some(Version { content: found.bytes().await?, tag }))
     }
 
-    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+    async fn get_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        _: Caching,
+    ) -> Result<Option<Bytes>, Fault> {
         let path = name.into();
         let fault = match unless_absent(ObjectStoreExt::get_range(self, &path, range.clone()).await)
         {

@@ -103,7 +103,7 @@ impl Store {
         self.backend.is_local_disk()
     }
 
-    /// A handle that creates objects in this way.
+    /// A handle that creates objects, and reads ranges of them, in this way.
     #[must_use]
     pub fn with_caching(&self, caching: Caching) -> Self {
         Self { caching, ..self.clone() }
@@ -186,7 +186,7 @@ impl Store {
         let attempt = || {
             self.traffic.gets.fetch_add(1, Relaxed);
             self.traffic.get_bytes.fetch_add(range.end - range.start, Relaxed);
-            self.backend.get_range(name, range.clone())
+            self.backend.get_range(name, range.clone(), self.caching)
         };
         match self.retry("read", name, ErrorKind::Unavailable, attempt).await? {
             Some(bytes) if (bytes.len() as u64) < range.end - range.start => {
@@ -200,11 +200,6 @@ impl Store {
     /// after another process had deleted it.
     pub fn close(&self, name: &str) {
         self.backend.close(name);
-    }
-
-    /// Says that an object is unlikely to be read, so that it need not stay in the page cache.
-    pub fn evict(&self, name: &str) {
-        self.backend.evict(name);
     }
 
     /// Deleting an object that is already gone succeeds.

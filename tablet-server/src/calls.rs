@@ -71,15 +71,16 @@ impl Session {
         if batch.schema_version.is_some_and(|checked| checked != schema.version) {
             return Err(Error::unavailable("the table's schema is being changed"));
         }
-        let rows = match check_entries(batch.entries, schema, self.shared.runtime.now_micros()) {
-            Ok(rows) => rows,
-            Err((at, error)) => {
-                return self
-                    .shared
-                    .check_lease()
-                    .map(|()| Outcome::Rejected(Failure::new(at, &error)));
-            }
-        };
+        let rows =
+            match check_entries(batch.into_entries(), schema, self.shared.runtime.now_micros()) {
+                Ok(rows) => rows,
+                Err((at, error)) => {
+                    return self
+                        .shared
+                        .check_lease()
+                        .map(|()| Outcome::Rejected(Failure::new(at, &error)));
+                }
+            };
         let mut routed: Vec<_> =
             rows.iter().enumerate().map(|(at, row)| (table.position_of(&row.row), at)).collect();
         routed.sort_unstable();

@@ -60,7 +60,7 @@ impl Source<'_> {
 
 pub struct Merge<'a> {
     sources: Vec<Source<'a>>,
-    /// The sources that have an entry in range, least key first. There are too few for a heap.
+    /// The sources that have an entry in range, least key first.
     order: Vec<usize>,
     end: Option<Bytes>,
     /// The sources that hold the row last marked or, going backwards, last opened.
@@ -193,11 +193,10 @@ impl<'a> Merge<'a> {
             self.order.remove(0);
             return;
         };
-        let mut position = 0;
-        while self.order.get(position + 1).is_some_and(|&next| self.sources[next].key() < Some(key))
-        {
-            self.order.swap(position, position + 1);
-            position += 1;
+        let comes_first = |&other: &usize| self.sources[other].key() < Some(key);
+        if self.order.get(1).is_some_and(comes_first) {
+            let passed = 1 + self.order[2..].partition_point(comes_first);
+            self.order[..=passed].rotate_left(1);
         }
     }
 }

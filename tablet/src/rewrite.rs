@@ -5,9 +5,7 @@ use std::ops::Range;
 
 use ostraca_manifest::{Lane, Run, TabletEdit, TabletMeta};
 use ostraca_model::filter::Skip;
-use ostraca_model::{
-    Family, FamilyId, FileId, FileInfo, Group, KeyBuf, Result, RowRange, Schema, SeqNo,
-};
+use ostraca_model::{Family, FamilyId, FileId, Group, KeyBuf, Result, RowRange, Schema, SeqNo};
 use ostraca_sstable::{Caching, Writer};
 use tokio::task::coop::consume_budget;
 
@@ -68,8 +66,7 @@ impl Tablet {
         let mut cursors = stored.bulk_cursors(runs);
         let merge = Merge::new(cursors.iter_mut().map(Source::Files).collect());
         let input_bytes = inputs.iter().map(Run::bytes).sum::<u64>() as usize;
-        let mut output = RunWriter::new(self, &schema, input_bytes, meta.flushed, numbers);
-        output.inputs = inputs.iter().flat_map(Run::files).collect();
+        let output = RunWriter::new(self, &schema, input_bytes, meta.flushed, numbers);
         Ok(Some(TabletEdit::Compact {
             inputs: inputs.to_vec(),
             output: output.write(merge, resolver, self.range(), !is_oldest).await?,
@@ -81,8 +78,7 @@ impl Tablet {
 /// Sorts entries into one lane for each locality group, and cuts those into files.
 struct RunWriter<'a, N> {
     tablet: &'a Tablet,
-    /// The files that are being merged, and have not been passed.
-    inputs: Vec<&'a FileInfo>,
+
     numbers: &'a mut N,
     as_of: SeqNo,
     buffer_bytes: usize,
@@ -112,7 +108,7 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
         let lanes = schema.groups().into_iter().map(lane).filter(|lane| !lane.families.is_empty());
         let lanes: Vec<_> = lanes.map(|lane| (lane, None)).collect();
         let buffer_bytes = input_bytes.min(shared.file_bytes) / 16 * 17 / lanes.len();
-        Self { tablet, inputs: Vec::new(), numbers, as_of, buffer_bytes, lanes }
+        Self { tablet, numbers, as_of, buffer_bytes, lanes }
     }
 
     async fn write(
@@ -190,9 +186,6 @@ impl<'a, N: FileNumbers> RunWriter<'a, N> {
             let files = &self.tablet.shared.files;
             // A bulk load should not fill the page cache, at the cost of what is being read.
             let is_bulk = self.tablet.is_unread() && info.bytes >= LARGE_FILE_BYTES;
-            let passed =
-                self.inputs.extract_if(.., |input| is_bulk && input.last_row <= info.last_row);
-            passed.for_each(|input| files.evict(input.id));
             files
                 .create(&info, content, if is_bulk { Caching::Bypass } else { Caching::Keep })
                 .await?;

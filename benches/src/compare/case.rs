@@ -116,7 +116,7 @@ pub struct Effort {
     /// Rows of about 1,000 bytes
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
     pub rows: u64,
-    /// A repeat that has not gone through the rows by then is measured on what it has done
+    /// A repeat that has not gone through the rows by then is measured on what it has done, unless it writes them in batches
     #[arg(long, default_value_t = 10.0)]
     pub seconds: f64,
     /// Each figure is the median of this many
@@ -149,6 +149,9 @@ pub async fn measure(
         // Later repeats go on where the last stopped, so that they do not just reread its rows.
         let mut next_calls = vec![0; subjects.len()];
         for case in sharers {
+            for subject in subjects.iter_mut().filter(|subject| !is_empty && subject.has_files()) {
+                warm(subject, data).await?;
+            }
             samples.extend(take_turns(subjects, &mut next_calls, &case, effort).await?);
         }
         for subject in subjects.iter_mut().filter(|_| !is_empty) {
@@ -165,8 +168,10 @@ async fn take_turns(
     case: &Case,
     effort: Effort,
 ) -> Result<Vec<Sample>> {
-    let (calls, limit) =
-        (case.workload.calls(&case.data, case.shape.rows_per_call), effort.time_limit());
+    let calls = case.workload.calls(&case.data, case.shape.rows_per_call);
+    // A write that is cut short would leave a server's flushes and compactions out of account.
+    let is_bulk_write = case.workload.only_writes() && case.shape.rows_per_call > 1;
+    let limit = if is_bulk_write { HOUR } else { effort.time_limit() };
     let mut repeats = vec![Vec::new(); subjects.len()];
     for repeat in 0..=effort.repeats {
         let is_warm_up = repeat == 0;
@@ -203,9 +208,12 @@ async fn load(subject: &mut Subject, data: Data) -> Result<()> {
     subject.create_table(&data).await?;
     ensure!(subject.run(&case, 0..calls, HOUR).await?.1 == calls, "loading took over an hour");
     // Reads are of files, as in the paper, and not of what is left in a memtable.
-    subject.flush().await?;
-    // This brings every server's files into the page cache.
-    let scan = Case { workload: Scan, shape: Shape::new(8, 1), ..case };
+    subject.flush().await
+}
+
+/// Brings a server's files into the page cache, which a virtual machine may empty at any time.
+async fn warm(subject: &mut Subject, data: Data) -> Result<()> {
+    let scan = Case { name: "warm", workload: Scan, data, shape: Shape::new(8, 1) };
     subject.run(&scan, 0..Scan.calls(&data, 1), HOUR).await.map(drop)
 }
 

@@ -71,6 +71,13 @@ impl Subject {
         matches!(self.kind, Kind::HBase(_))
     }
 
+    pub fn has_files(&self) -> bool {
+        match &self.kind {
+            Kind::Bigtable { server, .. } => server.has_files,
+            Kind::HBase(_) => true,
+        }
+    }
+
     pub async fn create_table(&mut self, data: &Data) -> Result<()> {
         let (client, id) = match &mut self.kind {
             Kind::Bigtable { server, id } => (&server.client, id),

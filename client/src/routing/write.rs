@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use futures::future::join_all;
 use ostraca_model::{Error, ErrorKind, Incarnation, Result, limits};
 use ostraca_proto::data::{
@@ -16,7 +18,7 @@ use super::{Routed, wrong_answer};
 type Failures = Vec<(usize, Error)>;
 
 struct Batch<'a> {
-    entries: &'a [MutateRowsEntry],
+    entries: &'a Arc<Vec<MutateRowsEntry>>,
     /// Whether the caller's request has a list of entries for an error to point into.
     is_list: bool,
 }
@@ -39,13 +41,13 @@ fn fail_all(positions: &[usize], error: &Error) -> Failures {
 }
 
 impl Routed {
-    pub async fn mutate_row(self, entry: &MutateRowsEntry) -> Result<()> {
-        let batch = Batch { entries: std::slice::from_ref(entry), is_list: false };
+    pub async fn mutate_row(self, only_entry: &Arc<Vec<MutateRowsEntry>>) -> Result<()> {
+        let batch = Batch { entries: only_entry, is_list: false };
         self.mutate(&batch).await?.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Applies each entry atomically. If one is not valid, none is applied.
-    pub async fn mutate_rows(self, entries: &[MutateRowsEntry]) -> Result<Failures> {
+    pub async fn mutate_rows(self, entries: &Arc<Vec<MutateRowsEntry>>) -> Result<Failures> {
         let mutations = entries.iter().map(|entry| entry.mutations.len().max(1)).sum();
         limits::check_count("the mutations of entries", mutations, limits::MUTATIONS_PER_REQUEST)?;
         self.mutate(&Batch { entries, is_list: true }).await
@@ -131,7 +133,7 @@ impl Routed {
         part: &[usize],
         schema_version: Option<u64>,
     ) -> Failures {
-        let work = Work::Mutate(Mutate { entries: batch.copies(part).collect(), schema_version });
+        let work = Work::Mutate(Mutate::new(batch.entries, part, schema_version));
         match self.send(owner, work).await {
             Ok(Outcome::Mutated(answer)) => answer
                 .failures

@@ -1,11 +1,14 @@
-//! Writes that go past the page cache. Filling that costs more than the disk does, and is wasted
-//! on what is not going to be read.
+//! Writes and reads that go past the page cache. Filling that costs more than the disk does, and
+//! is wasted on what is not going to be read again.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use bytes::Bytes;
 
 const SECTOR_BYTES: usize = 512;
 const PAGE_BYTES: usize = 4096;
@@ -25,7 +28,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(file: File, path: &Path) -> Self {
-        Self { file, direct: open_direct(path) }
+        Self { file, direct: open_direct(File::options().write(true), path) }
     }
 
     pub fn is_deleted(&self) -> io::Result<bool> {
@@ -43,10 +46,28 @@ impl Writer {
     }
 }
 
+/// `None` if it fails in any way, which the usual way will then explain.
+pub fn read(path: &Path, range: Range<u64>) -> Option<Bytes> {
+    let (skipped, wanted) = (range.start as usize % PAGE_BYTES, (range.end - range.start) as usize);
+    let pages = (skipped + wanted).next_multiple_of(PAGE_BYTES);
+    let mut buffer = Vec::<u8>::with_capacity(pages + PAGE_BYTES);
+    let start = buffer.as_ptr().align_offset(PAGE_BYTES);
+    buffer.resize(start + pages, 0);
+    let file = open_direct(File::options().read(true), path)?;
+    let read = file.read_at(&mut buffer[start..], range.start - skipped as u64).ok()?;
+    (read >= skipped + wanted)
+        .then(|| Bytes::from(buffer).slice(start + skipped..start + skipped + wanted))
+}
+
 fn write_aligned(file: &File, content: &[u8], offset: u64) -> io::Result<()> {
+    let mut chunks = (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES));
+    // Large allocations mostly are aligned.
+    if content.as_ptr().addr().is_multiple_of(PAGE_BYTES) {
+        return chunks.try_for_each(|(at, chunk)| file.write_all_at(chunk, at));
+    }
     BUFFER.with_borrow_mut(|buffer| {
         let start = buffer.as_ptr().align_offset(PAGE_BYTES);
-        for (at, chunk) in (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES)) {
+        for (at, chunk) in chunks {
             buffer.resize(start, 0);
             buffer.extend_from_slice(chunk);
             file.write_all_at(&buffer[start..], at)?;
@@ -68,13 +89,13 @@ fn links(file: &File) -> io::Result<u64> {
 }
 
 #[cfg(target_os = "linux")]
-fn open_direct(path: &Path) -> Option<File> {
+fn open_direct(options: &mut OpenOptions, path: &Path) -> Option<File> {
     use std::os::unix::fs::OpenOptionsExt;
     let direct = rustix::fs::OFlags::DIRECT.bits() as i32;
-    File::options().write(true).custom_flags(direct).open(path).ok()
+    options.custom_flags(direct).open(path).ok()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_direct(_: &Path) -> Option<File> {
+fn open_direct(_: &mut OpenOptions, _: &Path) -> Option<File> {
     None
 }

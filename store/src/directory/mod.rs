@@ -20,7 +20,7 @@ use bytes::Bytes;
 
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, UpdateVersion};
-use ostraca_runtime::{QuickCalls, Runtime, uninterrupted};
+use ostraca_runtime::{QuickCalls, Runtime};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
@@ -130,8 +130,19 @@ impl Backend for Directory {
         Backend::get(&self.objects, name).await
     }
 
-    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+    async fn get_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        caching: Caching,
+    ) -> Result<Option<Bytes>, Fault> {
         let Some(file) = unless_absent(self.open_file(name).await)? else { return Ok(None) };
+        if caching == Caching::Bypass && !read_if_cached(&file, &mut [0], range.start) {
+            let (path, range) = (self.root.join(name), range.clone());
+            if let Some(bytes) = self.runtime.blocking(move || direct::read(&path, range)).await {
+                return Ok(Some(bytes));
+            }
+        }
         let mut buffer = vec![0; (range.end - range.start) as usize];
         if read_if_cached(&file, &mut buffer, range.start) {
             return Ok(Some(buffer.into()));
@@ -170,14 +181,6 @@ impl Backend for Directory {
         true
     }
 
-    #[cfg(target_os = "linux")]
-    fn evict(&self, name: &str) {
-        use rustix::fs::{Advice, fadvise};
-        let (path, runtime) = (self.root.join(name), self.runtime.clone());
-        let evict = move || io::Result::Ok(fadvise(File::open(path)?, 0, None, Advice::DontNeed)?);
-        drop(uninterrupted(async move { runtime.blocking(evict).await }));
-    }
-
     async fn mark_presence(&self, name: &str) -> Result<Option<Presence>, Fault> {
         Ok(self.lock(name, File::try_lock).await?.map(|file| Box::new(file) as Presence))
     }
@@ -187,7 +190,7 @@ impl Backend for Directory {
     }
 
     fn appendable_bytes(&self) -> usize {
-        2 << 20
+        4 << 20
     }
 
     async fn append(

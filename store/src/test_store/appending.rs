@@ -33,8 +33,13 @@ impl Backend for Appending {
         self.objects.get(name).await
     }
 
-    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
-        self.objects.get_range(name, range).await
+    async fn get_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        caching: crate::Caching,
+    ) -> Result<Option<Bytes>, Fault> {
+        self.objects.get_range(name, range, caching).await
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault> {

@@ -94,10 +94,15 @@ impl Backend for Distant {
         self.send(fate, async move { near.get(&name).await }).await
     }
 
-    async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+    async fn get_range(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        caching: crate::Caching,
+    ) -> Result<Option<Bytes>, Fault> {
         let (fate, near, name) =
             ((self.plan)(RequestKind::Get, name), self.near.clone(), name.to_owned());
-        self.send(fate, async move { near.get_range(&name, range).await }).await
+        self.send(fate, async move { near.get_range(&name, range, caching).await }).await
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault> {
