@@ -153,11 +153,6 @@ mod tests {
             expected
         );
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn text_stays_and_all_else_is_escaped() {

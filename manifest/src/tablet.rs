@@ -79,6 +79,16 @@ impl Run {
         self.share.as_ref().map_or(whole, |share| share.bytes.min(whole))
     }
 
+    /// From the first row of its files to the last.
+    pub fn span(&self) -> RowRange {
+        let start = self.files().map(|file| &file.first_row).min().cloned().unwrap_or_default();
+        let last = self.files().map(|file| &file.last_row).max();
+        RowRange {
+            start,
+            end: Some(last.map_or_else(Bytes::new, |last| RowRange::successor(last))),
+        }
+    }
+
     /// The rows that it may serve.
     pub fn range(&self) -> RowRange {
         self.share.as_ref().map(|share| share.range.clone()).unwrap_or_default()

@@ -55,28 +55,22 @@ pub fn merging(sizes: &[u64], total_runs: usize) -> Option<Range<usize>> {
 /// Whether merging these would cost much and spare a read little, as when rows come in order:
 /// the average file then meets no runs but its own and the two next to that.
 pub fn lie_side_by_side(runs: &[Run]) -> bool {
-    if runs.len() < TIER_RUNS || runs.iter().map(Run::bytes).sum::<u64>() <= CHEAP_MERGE_BYTES {
-        return false;
-    }
-    let span = |run: &Run| {
-        let first = run.files().map(|file| &file.first_row).min()?;
-        Some(first.clone()..=run.files().map(|file| &file.last_row).max()?.clone())
-    };
-    let spans: Vec<_> = runs.iter().filter_map(span).collect();
-    let runs_met = |file: &FileInfo| {
-        spans
-            .iter()
-            .filter(|span| *span.start() <= file.last_row && file.first_row <= span.end())
-            .count()
-    };
-    let files = || runs.iter().flat_map(Run::files);
-    files().map(|file| file.bytes * runs_met(file) as u64).sum::<u64>()
-        <= 3 * files().map(|file| file.bytes).sum::<u64>()
+    runs.len() >= TIER_RUNS && crowding(runs) <= 3
 }
 
-/// How many runs these count as, towards [`MOST_RUNS`].
+/// How many runs these count as, towards [`MOST_RUNS`]. Unless they are cheap to merge, that is
+/// as many as the average file meets, and at least a quarter of them.
 pub fn crowding(runs: &[Run]) -> usize {
-    if lie_side_by_side(runs) { runs.len().div_ceil(TIER_RUNS) } else { runs.len() }
+    if runs.iter().map(Run::bytes).sum::<u64>() <= CHEAP_MERGE_BYTES {
+        return runs.len();
+    }
+    let spans: Vec<_> = runs.iter().map(Run::span).collect();
+    let runs_met = |file: &FileInfo| {
+        spans.iter().filter(|span| span.touches(&file.first_row, &file.last_row)).count() as u64
+    };
+    let files = || runs.iter().flat_map(Run::files);
+    let weighed: u64 = files().map(|file| file.bytes * runs_met(file)).sum();
+    (weighed.div_ceil(files().map(|file| file.bytes).sum()) as usize).max(runs.len().div_ceil(4))
 }
 
 /// Whether to rewrite the whole tablet as one run, with no tombstones and no condemned cells.
@@ -169,7 +163,8 @@ mod tests {
     fn only_large_runs_that_barely_overlap_count_for_less() {
         let runs =
             |width, size| Vec::from_iter((0..8).map(|at| run_of(at * 10, at * 10 + width, size)));
-        assert_eq!(crowding(&runs(11, 20)), 2);
+        assert_eq!(crowding(&runs(11, 20)), 3);
+        assert_eq!(crowding(&[runs(11, 20), vec![run_of(0, 200, 1); 2]].concat()), 5);
         assert_eq!(crowding(&runs(100, 20)), 8);
         assert_eq!(crowding(&runs(11, 1)), 8);
     }

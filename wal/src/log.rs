@@ -205,7 +205,7 @@ impl Shared {
                                 self.durable_below.store(commit.next().0, Release);
                                 self.report(None);
                                 // The next append may be made in place, so those who were waiting answer first.
-            if is_appending { tokio::task::yield_now().await; }
+            tokio::task::yield_now().await;
                             }
                             () = self.appended.notified() => {}
                         }

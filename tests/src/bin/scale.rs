@@ -186,7 +186,10 @@ impl Cluster {
         let routed = router.route(&self.table, Duration::from_secs(86_400)).await?;
         if call == "write" {
             return Ok(routed
-                .mutate_row(&entry(key(row), vec![set("f", "q", 0, noise(row, 10))]))
+                .mutate_row(&std::sync::Arc::new(vec![entry(
+                    key(row),
+                    vec![set("f", "q", 0, noise(row, 10))],
+                )]))
                 .await?);
         }
         let from_row = RowRange {
