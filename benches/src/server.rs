@@ -31,7 +31,7 @@ pub struct Ostraca {
 pub struct Server {
     pub client: Client,
     pub address: String,
-    pub has_files: bool,
+
     processes: Vec<Process>,
     _store: Option<TempDir>,
 }
@@ -60,13 +60,7 @@ impl Ostraca {
         let (processes, addresses): (_, Vec<_>) =
             roles.iter().copied().map(start).collect::<Result<_>>()?;
         let address = addresses[roles.len() - 1].clone();
-        Ok(Server {
-            client: connect(&address, direct),
-            address,
-            has_files: true,
-            processes,
-            _store: Some(store),
-        })
+        Ok(Server { client: connect(&address, direct), address, processes, _store: Some(store) })
     }
 
     pub fn serve_command(&self) -> Command {
@@ -99,12 +93,20 @@ pub fn cpu_seconds(process: u32) -> f64 {
     ticks / rustix::param::clock_ticks_per_second() as f64
 }
 
+pub fn disk_bytes_read(process: u32) -> u64 {
+    counter(process, "io", "read_bytes:").unwrap_or(0)
+}
+
+fn counter(process: u32, file: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;
+    text.split_once(label)?.1.split_whitespace().next()?.parse().ok()
+}
+
 impl Server {
     pub fn at(endpoint: &str, direct: bool) -> Self {
         Self {
             client: connect(endpoint, direct),
             address: endpoint.to_owned(),
-            has_files: true,
             processes: Vec::new(),
             _store: None,
         }
@@ -120,18 +122,19 @@ impl Server {
 
     fn other(command: &mut Command) -> Result<Self> {
         let (process, address) = listen(command)?;
-        Ok(Self { processes: vec![process], has_files: false, ..Self::at(&address, false) })
+        Ok(Self { processes: vec![process], ..Self::at(&address, false) })
     }
 
     pub fn cpu_seconds(&self) -> f64 {
         self.processes.iter().map(|process| cpu_seconds(process.0.id())).sum()
     }
 
+    pub fn disk_bytes_read(&self) -> u64 {
+        self.processes.iter().map(|process| disk_bytes_read(process.0.id())).sum()
+    }
+
     pub fn peak_memory(&self) -> String {
-        let kib = |process: &Process| {
-            let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).ok()?;
-            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
-        };
+        let kib = |process: &Process| counter(process.0.id(), "status", "VmHWM:");
         format!("{} MiB", self.processes.iter().filter_map(kib).sum::<u64>() >> 10)
     }
 }

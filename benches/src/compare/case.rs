@@ -11,6 +11,8 @@ use crate::data::Data;
 use crate::driver::{HOUR, Shape};
 use crate::workload::Workload::{self, *};
 
+const STRAY_DISK_BYTES: u64 = 4 << 20;
+
 #[derive(Clone, Copy)]
 pub struct Case {
     pub name: &'static str,
@@ -149,9 +151,6 @@ pub async fn measure(
         // Later repeats go on where the last stopped, so that they do not just reread its rows.
         let mut next_calls = vec![0; subjects.len()];
         for case in sharers {
-            for subject in subjects.iter_mut().filter(|subject| !is_empty && subject.has_files()) {
-                warm(subject, data).await?;
-            }
             samples.extend(take_turns(subjects, &mut next_calls, &case, effort).await?);
         }
         for subject in subjects.iter_mut().filter(|_| !is_empty) {
@@ -183,7 +182,7 @@ async fn take_turns(
             }
             let run = match case.workload.only_writes() {
                 true => write_afresh(subject, case, 0..calls, limit).await,
-                false => subject.run(case, *next..*next + calls, limit).await,
+                false => run_from_page_cache(subject, case, *next..*next + calls, limit).await,
             };
             let (figures, reached) =
                 run.with_context(|| format!("{} failed at {}", subject.name, case.name))?;
@@ -211,10 +210,23 @@ async fn load(subject: &mut Subject, data: Data) -> Result<()> {
     subject.flush().await
 }
 
-/// Brings a server's files into the page cache, which a virtual machine may empty at any time.
-async fn warm(subject: &mut Subject, data: Data) -> Result<()> {
-    let scan = Case { name: "warm", workload: Scan, data, shape: Shape::new(8, 1) };
-    subject.run(&scan, 0..Scan.calls(&data, 1), HOUR).await.map(drop)
+/// A virtual machine may empty its page cache at any time. A run that has had to read the disk is
+/// made again, after two scans have brought the server's files back to stay.
+async fn run_from_page_cache(
+    subject: &mut Subject,
+    case: &Case,
+    calls: Range<u64>,
+    limit: Duration,
+) -> Result<(Figures, u64)> {
+    let before = subject.disk_bytes_read();
+    let run = subject.run(case, calls.clone(), limit).await?;
+    if subject.disk_bytes_read() - before < STRAY_DISK_BYTES {
+        return Ok(run);
+    }
+    eprintln!("{} read the disk in {}, and goes again", subject.name, case.name);
+    let scan = Case { workload: Scan, shape: Shape::new(8, 1), ..*case };
+    subject.run(&scan, 0..2 * Scan.calls(&case.data, 1), HOUR).await?;
+    subject.run(case, run.1..run.1 + (calls.end - calls.start), limit).await
 }
 
 async fn write_afresh(

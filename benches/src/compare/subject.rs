@@ -16,7 +16,7 @@ use super::hbase::HBase;
 use super::sample::Figures;
 use crate::data::Data;
 use crate::driver::{self, Shape, drive};
-use crate::server::{Server, cpu_seconds};
+use crate::server::{Server, cpu_seconds, disk_bytes_read};
 
 pub struct Subject {
     pub name: String,
@@ -71,10 +71,10 @@ impl Subject {
         matches!(self.kind, Kind::HBase(_))
     }
 
-    pub fn has_files(&self) -> bool {
+    pub fn disk_bytes_read(&self) -> u64 {
         match &self.kind {
-            Kind::Bigtable { server, .. } => server.has_files,
-            Kind::HBase(_) => true,
+            Kind::Bigtable { server, .. } => server.disk_bytes_read(),
+            Kind::HBase(hbase) => disk_bytes_read(hbase.process_ids()[0]),
         }
     }
 

@@ -90,7 +90,10 @@ public final class Driver {
     switch (words[0]) {
       case "create" -> create(words);
       case "flush" -> {
-        admin.flush(TABLE).join();
+        // Flushing the table instead can hang, if a region is being split.
+        for (var server : admin.getRegionServers().join()) {
+          admin.flushRegionServer(server).join();
+        }
         while (admin.getCompactionState(TABLE).join() != CompactionState.NONE) {
           Thread.sleep(200);
         }
