@@ -72,12 +72,12 @@ fn read(bytes: &[u8]) -> Result<()> {
 
 fn mutate(bytes: &[u8]) -> Result<()> {
     let request: MutateRowsRequest = decode(bytes)?;
-    check_entries(request.entries, &schema(), 0).map(drop).map_err(|(_, error)| error)
+    check_entries(&request.entries, &schema(), 0).map(drop).map_err(|(_, error)| error)
 }
 
 fn check(bytes: &[u8]) -> Result<()> {
     let request: CheckAndMutateRowRequest = decode(bytes)?;
-    parse_mutations("true_mutations", request.true_mutations)?;
+    parse_mutations("true_mutations", &request.true_mutations)?;
     apply(request.predicate_filter)
 }
 

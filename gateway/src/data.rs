@@ -104,7 +104,7 @@ fn hold(headers: &MetadataMap) -> Duration {
 
 /// Clients resend on UNAVAILABLE. That is right for an undecided write only if it is idempotent.
 fn retryable_if_safe(error: Error, entry: &MutateRowsEntry) -> Error {
-    let is_safe = || parse_row_mutation(entry.clone()).is_ok_and(|row| row.is_idempotent());
+    let is_safe = || parse_row_mutation(entry).is_ok_and(|row| row.is_idempotent());
     if *error.kind() == ErrorKind::Unknown && is_safe() {
         Error::unavailable(error.to_string())
     } else {

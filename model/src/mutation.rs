@@ -6,36 +6,36 @@ use crate::codec::{Malformed, Reader, put_varint};
 use crate::limits::{self, check_bytes};
 use crate::{Error, Family, Granularity, Result, Schema};
 
-/// Applied in order, all or none.
+/// Applied in order, all or none. It borrows from the request, which is kept for a retry.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RowMutation {
-    pub row: Bytes,
-    pub mutations: Vec<Mutation>,
+pub struct RowMutation<'a> {
+    pub row: &'a Bytes,
+    pub mutations: Vec<Mutation<'a>>,
     pub idempotency: Option<Idempotency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mutation {
+pub enum Mutation<'a> {
     Set {
-        family: String,
-        qualifier: Bytes,
+        family: &'a str,
+        qualifier: &'a [u8],
         timestamp: Timestamp,
-        value: Bytes,
+        value: &'a [u8],
     },
     /// Folds `input` into the cell of an aggregate family. `None` changes nothing.
     Aggregate {
-        family: String,
-        qualifier: Bytes,
+        family: &'a str,
+        qualifier: &'a [u8],
         timestamp: Timestamp,
         input: Option<i64>,
     },
     DeleteColumn {
-        family: String,
-        qualifier: Bytes,
+        family: &'a str,
+        qualifier: &'a [u8],
         range: TimeRange,
     },
     DeleteFamily {
-        family: String,
+        family: &'a str,
     },
     DeleteRow,
 }
@@ -57,7 +57,7 @@ impl Timestamp {
         })
     }
 
-    fn check(self, field: &str, granularity: Granularity) -> Result<()> {
+    pub fn check(self, field: &str, granularity: Granularity) -> Result<()> {
         match self {
             Self::Exact(micros) | Self::ClientClock(micros) if micros < 0 => {
                 Err(Error::invalid(format!("{field} is negative: {micros}")))
@@ -107,13 +107,13 @@ pub struct Idempotency {
     pub first_sent_micros: Option<i64>,
 }
 
-impl RowMutation {
-    pub fn new(row: impl Into<Bytes>, mutations: Vec<Mutation>) -> Self {
-        Self { row: row.into(), mutations, idempotency: None }
+impl<'a> RowMutation<'a> {
+    pub fn new(row: &'a Bytes, mutations: Vec<Mutation<'a>>) -> Self {
+        Self { row, mutations, idempotency: None }
     }
 
     pub fn check(&self, schema: &Schema, now_micros: i64) -> Result<()> {
-        limits::check_row_key("row_key", &self.row)?;
+        limits::check_row_key("row_key", self.row)?;
         if self.mutations.is_empty() {
             return Err(Error::invalid("No mutations provided").within("mutations"));
         }
@@ -158,7 +158,7 @@ impl Idempotency {
     }
 }
 
-impl Mutation {
+impl Mutation<'_> {
     pub fn check_all(field: &str, mutations: &[Self], schema: &Schema) -> Result<()> {
         limits::check_count(field, mutations.len(), limits::MUTATIONS_PER_REQUEST)?;
         for (index, mutation) in mutations.iter().enumerate() {

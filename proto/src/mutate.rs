@@ -36,13 +36,6 @@ impl Mutate {
         let count = self.part.as_ref().map_or(self.batch.len(), Vec::len);
         (0..count).map(|at| &self.batch[self.part.as_ref().map_or(at, |part| part[at])])
     }
-
-    pub fn into_entries(self) -> Vec<MutateRowsEntry> {
-        match self.part {
-            None => Arc::unwrap_or_clone(self.batch),
-            Some(_) => self.entries().cloned().collect(),
-        }
-    }
 }
 
 impl Message for Mutate {

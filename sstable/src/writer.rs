@@ -15,7 +15,8 @@ const BLOCK_STRETCH: usize = 4;
 pub struct Writer {
     settings: GroupSettings,
     out: Vec<u8>,
-    block: BlockBuilder,
+/// What comes before the file in `out`.
+padding: usize, block: BlockBuilder,
     index: BlockBuilder,
     packer: Packer,
     rows: Vec<RowHash>,
@@ -27,9 +28,8 @@ pub struct Writer {
 impl Writer {
     /// `expected_bytes` saves the buffer from being copied as it grows.
     pub fn new(settings: GroupSettings, expected_bytes: usize) -> Self {
-        Self {
-            settings,
-            out: Vec::with_capacity(expected_bytes),
+        let out = ostraca_model::codec::page_aligned(expected_bytes);
+Self { settings, padding: out.len(), out,
             block: BlockBuilder::new(DATA_RESTART_INTERVAL),
             index: BlockBuilder::new(1),
             packer: Packer::new(settings.compression),
@@ -66,7 +66,7 @@ impl Writer {
 
     /// About how much memory it holds, and so an upper estimate of the file's size.
     pub fn size_bytes(&self) -> usize {
-        self.out.len() + self.block.size_bytes() + self.index.size_bytes() + self.rows.len() * 8
+        self.written() as usize + self.block.size_bytes() + self.index.size_bytes() + self.rows.len() * 8
     }
 
     /// `open_row` is a row that the next file may have more of.
@@ -78,13 +78,12 @@ impl Writer {
     ) -> (FileInfo, Bytes) {
         assert!(!self.is_empty(), "an SSTable has at least one entry");
         self.finish_block(open_row == Some(self.block.last_key().row));
-        let data_bytes = self.out.len();
+        let data_bytes = self.written();
         let filter = self.settings.bloom.then(|| RowFilter::new(&self.rows));
         self.index.finish(|index| Tail::write(&mut self.out, index, filter.as_ref()));
         let info = FileInfo {
             id,
-            bytes: self.out.len() as u64,
-            tail_bytes: (self.out.len() - data_bytes) as u64,
+            bytes: self.written(), tail_bytes: self.written() - data_bytes,
             first_row: self.first_row,
             last_row: Bytes::copy_from_slice(self.block.last_key().row),
             rows: self.rows.len() as u64,
@@ -92,8 +91,9 @@ impl Writer {
             families: self.families,
             as_of,
         };
-        (info, self.out.into())
-    }
+        (info, Bytes::from(self.out).slice(self.padding..)) }
+
+fn written(&self) -> u64 { (self.out.len() - self.padding) as u64 }
 
     fn count(&mut self, Entry { key, value }: Entry<'_>, id: FamilyId) {
         if key.kind != Kind::Put {
@@ -111,9 +111,9 @@ impl Writer {
     }
 
     fn finish_block(&mut self, row_continues: bool) {
-        let start = self.out.len() as u64;
+        let start = self.written();
         self.block.finish(|block| self.packer.pack(block, &mut self.out));
-        let bytes = start..self.out.len() as u64;
+        let bytes = start..self.written();
         let handle = BlockHandle { last_key: self.block.last_key(), bytes, row_continues };
         self.index.add(Entry { key: handle.last_key, value: &handle.encode_value() });
     }

@@ -72,7 +72,7 @@ impl Session {
             return Err(Error::unavailable("the table's schema is being changed"));
         }
         let rows =
-            match check_entries(batch.into_entries(), schema, self.shared.runtime.now_micros()) {
+            match check_entries(batch.entries(), schema, self.shared.runtime.now_micros()) {
                 Ok(rows) => rows,
                 Err((at, error)) => {
                     return self
@@ -82,7 +82,7 @@ impl Session {
                 }
             };
         let mut routed: Vec<_> =
-            rows.iter().enumerate().map(|(at, row)| (table.position_of(&row.row), at)).collect();
+            rows.iter().enumerate().map(|(at, row)| (table.position_of(row.row), at)).collect();
         routed.sort_unstable();
         let is_blind = |at: usize| !rows[at].reads_row();
         let mut steps = Vec::new();
@@ -114,10 +114,10 @@ impl Session {
         &self,
         table: &HostedTable,
         hosted: &HostedTablet,
-        rows: &[&RowMutation],
+        rows: &[&RowMutation<'_>],
     ) -> Result<Receipt> {
         let schema = &table.table.schema;
-        hosted.activity.sample(|pick| Some(&rows[pick % rows.len()].row));
+        hosted.activity.sample(|pick| Some(rows[pick % rows.len()].row));
         self.admit(hosted, rows.len(), rows.iter().map(|row| row.bytes()).sum()).await?;
         match rows {
             [row] if row.reads_row() => Box::pin(hosted.tablet.write_reading(row, schema)).await,
@@ -132,8 +132,8 @@ impl Session {
     ) -> Result<Outcome> {
         let (schema, row) = (&table.table.schema, request.row_key);
         let predicate = parse_filter("predicate_filter", request.predicate_filter)?;
-        let if_matched = parse_mutations("true_mutations", request.true_mutations)?;
-        let otherwise = parse_mutations("false_mutations", request.false_mutations)?;
+        let if_matched = parse_mutations("true_mutations", &request.true_mutations)?;
+        let otherwise = parse_mutations("false_mutations", &request.false_mutations)?;
         limits::check_row_key("row_key", &row)?;
         if if_matched.is_empty() && otherwise.is_empty() {
             return Err(
@@ -144,7 +144,7 @@ impl Session {
         Mutation::check_all("false_mutations", &otherwise, schema)?;
         let hosted = table.tablet_of(&row)?;
         hosted.activity.sample(|_| Some(&row));
-        let branches = [if_matched, otherwise].map(|branch| RowMutation::new(row.clone(), branch));
+        let branches = [if_matched, otherwise].map(|branch| RowMutation::new(&row, branch));
         self.admit(hosted, 1, branches[0].bytes().max(branches[1].bytes())).await?;
         let (matched, receipt) =
             hosted.tablet.check_and_mutate(predicate, branches, schema).await?;

@@ -40,15 +40,15 @@ impl Receipt {
 }
 
 /// The accumulators that a row mutation has touched, by family, qualifier and timestamp.
-type Accumulators<'a> = BTreeMap<(&'a str, &'a Bytes, i64), i64>;
+type Accumulators<'a> = BTreeMap<(&'a str, &'a [u8], i64), i64>;
 
 impl Tablet {
     /// Applies mutations that do not depend on their rows, as one record.
-    pub async fn write_blind(&self, rows: &[&RowMutation], schema: &Schema) -> Result<Receipt> {
+    pub async fn write_blind(&self, rows: &[&RowMutation<'_>], schema: &Schema) -> Result<Receipt> {
         let now = self.shared.runtime.now_micros();
         let mut record = RecordBuilder::with_capacity(rows.iter().map(|row| size(row)).sum());
         for row in rows {
-            record.start_row(&row.row);
+            record.start_row(row.row);
             row.mutations
                 .iter()
                 .try_for_each(|mutation| encode(&mut record, mutation, schema, now))?;
@@ -59,8 +59,8 @@ impl Tablet {
     }
 
     /// Applies a mutation that has aggregates or an idempotency token.
-    pub async fn write_reading(&self, row: &RowMutation, schema: &Schema) -> Result<Receipt> {
-        let _alone = self.shared.row_locks.exclusive(&row.row).await;
+    pub async fn write_reading(&self, row: &RowMutation<'_>, schema: &Schema) -> Result<Receipt> {
+        let _alone = self.shared.row_locks.exclusive(row.row).await;
         self.write_locked(row, schema).await
     }
 
@@ -68,10 +68,10 @@ impl Tablet {
     pub async fn check_and_mutate(
         &self,
         predicate: Filter,
-        branches: [RowMutation; 2],
+        branches: [RowMutation<'_>; 2],
         schema: &Schema,
     ) -> Result<(bool, Receipt)> {
-        let (runtime, row) = (&self.shared.runtime, &branches[0].row);
+        let (runtime, row) = (&self.shared.runtime, branches[0].row);
         let any_cell = Filter::Chain(vec![predicate, Filter::RowLimit(1)]);
         let rows = RowRange::single(row.clone()).into();
         let mut scan = Scan::new(rows, any_cell, schema, runtime.random())?;
@@ -143,10 +143,10 @@ impl Tablet {
         self.commit(record)
     }
 
-    async fn write_locked(&self, row: &RowMutation, schema: &Schema) -> Result<Receipt> {
+    async fn write_locked(&self, row: &RowMutation<'_>, schema: &Schema) -> Result<Receipt> {
         let now = self.shared.runtime.now_micros();
         let mut record = RecordBuilder::with_capacity(size(row));
-        record.start_row(&row.row);
+        record.start_row(row.row);
         if !row.reads_row() {
             row.mutations
                 .iter()
@@ -154,12 +154,12 @@ impl Tablet {
             return self.commit(record);
         }
         let aggregated = row.mutations.iter().filter_map(|mutation| match mutation {
-            Mutation::Aggregate { family, .. } => Some(family.as_str()),
+            Mutation::Aggregate { family, .. } => Some(*family),
             _ => None,
         });
         let (view, mut cursors) =
-            self.view_of(&row.row, aggregated, row.idempotency.is_some(), schema)?;
-        let mut lookup = lookup(&view, &mut cursors, &row.row, now).await?;
+            self.view_of(row.row, aggregated, row.idempotency.is_some(), schema)?;
+        let mut lookup = lookup(&view, &mut cursors, row.row, now).await?;
         if let Some(idempotency) = &row.idempotency {
             if lookup.find(Family::tokens(), &idempotency.token, None).await?.is_some() {
                 return Ok(self.receipt());
@@ -178,7 +178,7 @@ impl Tablet {
                 continue;
             };
             let (Some(input), family) = (*input, schema.family(family)?) else { continue };
-            let cell = (&*family.name, qualifier, timestamp.resolve(schema.granularity, now));
+            let cell = (&*family.name, *qualifier, timestamp.resolve(schema.granularity, now));
             let state = match accumulators.get(&cell) {
                 Some(state) => Some(*state),
                 None if deletes.iter().any(|delete| deletes_cell(delete, cell)) => None,
@@ -240,7 +240,7 @@ fn encode(
             record.add(Kind::Put, Some((schema.family(family)?, qualifier)), timestamp, value);
         }
         Mutation::DeleteColumn { family, qualifier, range } => {
-            let column = Some((schema.family(family)?, &qualifier[..]));
+            let column = Some((schema.family(family)?, *qualifier));
             record.add(Kind::DeleteColumn, column, 0, &TimeRange::encode(*range));
         }
         Mutation::DeleteFamily { family } => {
@@ -252,12 +252,12 @@ fn encode(
     Ok(())
 }
 
-fn deletes_cell(mutation: &Mutation, cell: (&str, &Bytes, i64)) -> bool {
+fn deletes_cell(mutation: &Mutation, cell: (&str, &[u8], i64)) -> bool {
     match mutation {
         Mutation::DeleteColumn { family, qualifier, range } => {
-            (family.as_str(), qualifier) == (cell.0, cell.1) && range.contains(cell.2)
+            (*family, *qualifier) == (cell.0, cell.1) && range.contains(cell.2)
         }
-        Mutation::DeleteFamily { family } => family == cell.0,
+        Mutation::DeleteFamily { family } => *family == cell.0,
         Mutation::DeleteRow => true,
         Mutation::Set { .. } | Mutation::Aggregate { .. } => false,
     }

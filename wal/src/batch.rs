@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ostraca_model::codec::{
-    Format, Malformed, Reader, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
+    Format, Malformed, Reader, page_aligned, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
 };
 use ostraca_model::{Commit, Error, Incarnation, Result, Slot, slot_name};
 
@@ -64,7 +64,8 @@ impl Batch {
             put_varint(&mut index, size as u64);
             total += size;
         }
-        let mut out = Vec::with_capacity(Format::ENVELOPE_BYTES + 4 + index.len() + total);
+        let mut out = page_aligned(Format::ENVELOPE_BYTES + 4 + index.len() + total);
+let padding = out.len();
         BATCH.wrap(&mut out, |out| {
             out.extend_from_slice(&(index.len() as u32).to_le_bytes());
             out.extend_from_slice(&index);
@@ -72,9 +73,7 @@ impl Batch {
         for section in sections() {
             let start = out.len();
             section.iter().for_each(|(_, record)| put_sized(&mut out, record));
-            put_checksum(&mut out, start);
-        }
-        out.into()
+            put_checksum(&mut out, start); } Bytes::from(out).slice(padding..)
     }
 }
 

@@ -49,6 +49,6 @@ impl Layout {
         }
         self.used_bytes += framed_bytes(batch.len());
         let least_bytes = if offset == 0 { self.shared_slot_bytes } else { 0 };
-        Write { slot, offset, content: frame(&batch, least_bytes).into() }
+        Write { slot, offset, content: frame(&batch, least_bytes) }
     }
 }

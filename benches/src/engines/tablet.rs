@@ -100,9 +100,8 @@ impl Engine {
     }
 
     async fn write(&self, rows: impl Iterator<Item = u64>) -> Result<()> {
-        let rows = rows
-            .map(|row| parse_row_mutation(Data::PAPER.entry(row)))
-            .collect::<Result<Vec<_>, _>>()?;
+        let entries: Vec<_> = rows.map(|row| Data::PAPER.entry(row)).collect();
+let rows = entries.iter().map(parse_row_mutation).collect::<Result<Vec<_>, _>>()?;
         self.shared.memtables.wait_for_room().await;
         let receipt = self.tablet.write_blind(&Vec::from_iter(&rows), &self.schema).await?;
         Ok(receipt.durable(&self.shared).await?)

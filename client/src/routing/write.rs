@@ -30,10 +30,6 @@ impl Batch<'_> {
             if self.is_list { error.within(format!("entries[{}]", all[bad])) } else { error };
         fail_all(all, &error)
     }
-
-    fn copies(&self, positions: &[usize]) -> impl Iterator<Item = MutateRowsEntry> {
-        positions.iter().map(|&at| self.entries[at].clone())
-    }
 }
 
 fn fail_all(positions: &[usize], error: &Error) -> Failures {
@@ -60,7 +56,7 @@ impl Routed {
             let mut last_error = None;
             for (at, error) in self.attempt(batch, &std::mem::take(&mut pending)).await {
                 let is_idempotent = || {
-                    parse_row_mutation(batch.entries[at].clone())
+                    parse_row_mutation(&batch.entries[at])
                         .is_ok_and(|row| row.is_idempotent())
                 };
                 match error.kind() {
@@ -112,7 +108,7 @@ impl Routed {
         }
         // No owner sees the whole batch, so it is checked here, against a schema that each confirms.
         let schema = &self.routes.table.schema;
-        match check_entries(batch.copies(positions), schema, self.router.runtime.now_micros()) {
+        match check_entries(positions.iter().map(|&at| &batch.entries[at]), schema, self.router.runtime.now_micros()) {
             Ok(_) => {}
             Err(fault) if self.is_fresh => return batch.rejected(positions, fault),
             Err((_, error)) => return fail_all(positions, &Error::unavailable(error.to_string())),

@@ -14,63 +14,60 @@ use super::{MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Valu
 use crate::admin::micros;
 
 /// Fails with the position of the first entry that is not valid.
-pub fn check_entries(
-    entries: impl IntoIterator<Item = MutateRowsEntry>,
-    schema: &Schema,
-    now_micros: i64,
-) -> Result<Vec<RowMutation>, (usize, Error)> {
-    let check = |(at, entry)| {
-        let row =
-            parse_row_mutation(entry).and_then(|row| row.check(schema, now_micros).map(|()| row));
-        row.map_err(|error| (at, error))
-    };
-    entries.into_iter().enumerate().map(check).collect()
+pub fn check_entries<'a>(entries: impl IntoIterator<Item = &'a MutateRowsEntry>, schema: &Schema, now_micros: i64) -> Result<Vec<RowMutation<'a>>, (usize, Error)> {
+    let entries = entries.into_iter();
+    let mut rows = Vec::with_capacity(entries.size_hint().0);
+    for (at, entry) in entries.enumerate() {
+        let row = parse_row_mutation(entry).and_then(|row| row.check(schema, now_micros).map(|()| row));
+        rows.push(row.map_err(|error| (at, error))?);
+    }
+    Ok(rows)
 }
 
-pub fn parse_row_mutation(entry: MutateRowsEntry) -> Result<RowMutation> {
+pub fn parse_row_mutation(entry: &MutateRowsEntry) -> Result<RowMutation<'_>> {
     // Some clients send the message with nothing in it.
-    let idempotency = entry.idempotency.filter(|idempotency| !idempotency.token.is_empty());
+    let idempotency = entry.idempotency.as_ref().filter(|idempotency| !idempotency.token.is_empty());
     Ok(RowMutation {
-        row: entry.row_key,
-        mutations: parse_mutations("mutations", entry.mutations)?,
+        row: &entry.row_key,
+        mutations: parse_mutations("mutations", &entry.mutations)?,
         idempotency: idempotency.map(|idempotency| model::Idempotency {
             first_sent_micros: idempotency.start_time.map(micros).filter(|&start| start != 0),
-            token: idempotency.token,
+            token: idempotency.token.clone(),
         }),
     })
 }
 
-pub fn parse_mutations(field: &str, mutations: Vec<Mutation>) -> Result<Vec<model::Mutation>> {
-    let parse_at =
-        |(index, mutation)| parse(mutation).map_err(|e| e.within(format!("{field}[{index}]")));
-    mutations.into_iter().enumerate().map(parse_at).collect()
+pub fn parse_mutations<'a>(field: &str, mutations: &'a [Mutation]) -> Result<Vec<model::Mutation<'a>>> {
+    let mut parsed = Vec::with_capacity(mutations.len());
+    for (index, mutation) in mutations.iter().enumerate() {
+        parsed.push(parse(mutation).map_err(|error| error.within(format!("{field}[{index}]")))?);
+    }
+    Ok(parsed)
 }
 
-fn parse(mutation: Mutation) -> Result<model::Mutation> {
+fn parse<'a>(mutation: &'a Mutation) -> Result<model::Mutation<'a>> {
     let stamp = match mutation.timestamp_origin {
         Mutation::CLIENT_AUTO_GENERATED => Timestamp::ClientClock,
         _ => Timestamp::Exact,
     };
-    let aggregate = |family, qualifier, timestamp, input| {
-        let Some(ValueKind::RawValue(qualifier) | ValueKind::BytesValue(qualifier)) =
-            kind(qualifier)
-        else {
+    let aggregate = |family: &'a str, qualifier: &'a Option<Value>, timestamp, input| {
+        let Some(ValueKind::RawValue(qualifier) | ValueKind::BytesValue(qualifier)) = kind(qualifier) else {
             return Err(Error::invalid("column_qualifier must be a raw_value"));
         };
-        let Some(ValueKind::RawTimestampMicros(timestamp)) = kind(timestamp) else {
+        let Some(&ValueKind::RawTimestampMicros(timestamp)) = kind(timestamp) else {
             return Err(Error::invalid("timestamp must be a raw_timestamp_micros"));
         };
         Ok(model::Mutation::Aggregate { family, qualifier, timestamp: stamp(timestamp), input })
     };
-    match mutation.kind.ok_or_else(|| Error::invalid("the mutation is of no known kind"))? {
+    match mutation.kind.as_ref().ok_or_else(|| Error::invalid("the mutation is of no known kind"))? {
         Kind::SetCell(set) => Ok(model::Mutation::Set {
-            family: set.family_name,
-            qualifier: set.column_qualifier,
+            family: &set.family_name,
+            qualifier: &set.column_qualifier,
             timestamp: match set.timestamp_micros {
                 -1 => Timestamp::Server,
                 micros => stamp(micros),
             },
-            value: set.value,
+            value: &set.value,
         }),
         Kind::AddToCell(AddToCell { family_name, column_qualifier, timestamp, input }) => {
             let input = int64(input)?.ok_or_else(|| Error::invalid("input is required"))?;
@@ -80,29 +77,25 @@ fn parse(mutation: Mutation) -> Result<model::Mutation> {
             aggregate(family_name, column_qualifier, timestamp, int64(input)?)
         }
         Kind::DeleteFromColumn(delete) => Ok(model::Mutation::DeleteColumn {
-            family: delete.family_name,
-            qualifier: delete.column_qualifier,
+            family: &delete.family_name,
+            qualifier: &delete.column_qualifier,
             range: time_range(delete.time_range.unwrap_or_default()),
         }),
-        Kind::DeleteFromFamily(delete) => {
-            Ok(model::Mutation::DeleteFamily { family: delete.family_name })
-        }
+        Kind::DeleteFromFamily(delete) => Ok(model::Mutation::DeleteFamily { family: &delete.family_name }),
         Kind::DeleteFromRow(_) => Ok(model::Mutation::DeleteRow),
     }
 }
 
-fn kind(value: Option<Value>) -> Option<ValueKind> {
-    value?.kind
+fn kind(value: &Option<Value>) -> Option<&ValueKind> {
+    value.as_ref()?.kind.as_ref()
 }
 
 /// `None` is NULL.
-fn int64(input: Option<Value>) -> Result<Option<i64>> {
+fn int64(input: &Option<Value>) -> Result<Option<i64>> {
     let number = match kind(input) {
         None => return Ok(None),
-        Some(ValueKind::IntValue(number)) => Some(number),
-        Some(ValueKind::RawValue(bytes) | ValueKind::BytesValue(bytes)) => {
-            bytes[..].try_into().ok().map(i64::from_be_bytes)
-        }
+        Some(ValueKind::IntValue(number)) => Some(*number),
+        Some(ValueKind::RawValue(bytes) | ValueKind::BytesValue(bytes)) => bytes[..].try_into().ok().map(i64::from_be_bytes),
         Some(_) => None,
     };
     number
