@@ -32,6 +32,8 @@ pub async fn run(Settings { ostraca, rows, windows }: Settings) -> Result<()> {
     let server = ostraca.start(false)?;
     let table = &driver::create(&server.client, "steady", Vec::new()).await?;
     driver::fill(table, 0..rows).await?;
+    // The load has left its files out of the page cache.
+    driver::scan(table, 0..rows).await?;
     let (started, length) = (Instant::now(), WINDOW * windows);
     let counts = [(); 2].map(|()| RefCell::new(vec![0.0; windows as usize]));
     let count = |kind: usize, part: &Range<u64>| {
@@ -65,6 +67,7 @@ pub async fn run(Settings { ostraca, rows, windows }: Settings) -> Result<()> {
     let ((writing, reading), ()) = tokio::try_join!(work, collect)?;
     let line = |(name, (counts, timing)): (&str, (&RefCell<Vec<f64>>, driver::Timing))| {
         let (counts, p99) = (counts.take(), timing.millis_at(0.99));
+        eprintln!("{name}: {counts:.0?}");
         let (usual, worst) = (median(counts.clone()), counts.into_iter().fold(f64::MAX, f64::min));
         vec![
             name.to_owned(),

@@ -22,7 +22,7 @@ use tracing_subscriber::EnvFilter;
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 pub const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
-const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 5_000;
+const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 2_000;
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 
 const LEAST_SPLIT_SIZE: ByteSize = ByteSize::kib(64);

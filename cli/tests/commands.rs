@@ -83,7 +83,7 @@ fn tables_groups_and_snapshots_are_managed() {
     );
     server.run("group drop t hot");
     assert!(
-        words(&server.run("group list t")).ends_with("FAMILIES default 8.0 KiB lz4 true false f n")
+        words(&server.run("group list t")).ends_with("FAMILIES default 4.0 KiB lz4 true false f n")
     );
 
     server.run("put t a f:q=before");

@@ -34,7 +34,7 @@ pub enum Compression {
 
 impl Default for GroupSettings {
     fn default() -> Self {
-        Self { block_bytes: 8 << 10, compression: Compression::Lz4, bloom: true, in_memory: false }
+        Self { block_bytes: 4 << 10, compression: Compression::Lz4, bloom: true, in_memory: false }
     }
 }
 

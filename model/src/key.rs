@@ -67,6 +67,11 @@ impl<'a> Key<'a> {
         Self::column_start(row, &[])
     }
 
+    pub fn is_row_start(&self) -> bool {
+        self.column.is_empty()
+            && (self.kind, self.timestamp, self.seq) == (Kind::DeleteRow, i64::MAX, SeqNo::MAX)
+    }
+
     /// Below every entry of the column, tombstones included.
     pub fn column_start(row: &'a [u8], column: &'a [u8]) -> Self {
         Self { row, column, kind: Kind::DeleteRow, timestamp: i64::MAX, seq: SeqNo::MAX }

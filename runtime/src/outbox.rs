@@ -1,7 +1,7 @@
 //! The memory that answers take from when they are read until their callers have them.
 //!
 //! Callers that stop reading must neither grow the process nor stop those that do read. So once
-//! a third of it is taken, reads go on in small pages and keep nothing between them. Only when all
+//! a quarter of it is taken, reads go on in small pages and keep nothing between them. Only when all
 //! of it is taken are large reads turned away.
 
 use std::sync::Arc;
@@ -17,9 +17,9 @@ impl Outbox {
     }
 
     /// Room for a read to go at full speed, if there is any.
-    /// Such a read can come to hold as much again in a page that it has yet to send.
+    /// Such a read can come to hold twice as much again in pages that it has yet to send.
     pub fn reserve(&self, bytes: usize) -> Option<Charge> {
-        (self.0.used_bytes() < self.0.limit_bytes() / 3).then(|| self.0.charge(bytes))
+        (self.0.used_bytes() < self.0.limit_bytes() / 4).then(|| self.0.charge(bytes))
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {

@@ -97,7 +97,9 @@ impl Cursor {
     /// A single row can be ruled out by the bloom filter, or found in the row cache.
     async fn seek_row(&mut self, row: &[u8], end: &[u8]) -> Result<()> {
         self.entries.leave();
-        let number = self.files.partition_point(|file| *file.info.last_row < *row);
+        let number = self
+            .files
+            .partition_point(|file| ostraca_model::compare(&file.info.last_row, row).is_lt());
         if self.files.get(number).is_none_or(|file| *file.info.first_row > *row) {
             return Ok(());
         }
@@ -194,7 +196,10 @@ impl Cursor {
         let block = loop {
             let damaged = |fault| self.files[file].damaged(fault);
             let block = tail.find(target).map_err(damaged)?;
-            let leads_on = block == 0 || tail.handle(block - 1).map_err(damaged)?.leads_below(end);
+            // The block before ends below the target, and so in an earlier row if that is a row's start.
+            let leads_on = block == 0
+                || (target.is_row_start() && end.is_none_or(|end| target.row < end))
+                || tail.handle(block - 1).map_err(damaged)?.leads_below(end);
             if leads_on && block < tail.blocks() {
                 break block;
             }
@@ -268,7 +273,12 @@ impl Cursor {
             || (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
         let cached = file.resident_block(tail, block).or_else(from_cache);
         let missed = cached.is_none();
-        let loaded = match cached {
+        let is_lookup = self.streak == 0
+            && self.access != Access::Bulk
+            && !self.read_ahead.holds(number, block);
+        let loaded = match cached.or_else(|| {
+            is_lookup.then(|| file.block_if_at_hand(block, tail.bytes_of(block))).flatten()
+        }) {
             Some(loaded) => loaded,
             None => {
                 let caching =
@@ -314,14 +324,17 @@ async fn fetch(
     streak: usize,
 ) -> Result<Block> {
     let (file, number) = (&wanted.files[wanted.file], wanted.block);
-    let handle = wanted.tail.handle(number).map_err(|fault| file.damaged(fault))?;
-    let is_last = match wanted.direction {
-        Direction::Forward { end } => !handle.leads_below(end),
+    let is_last = || match wanted.direction {
+        Direction::Forward { end } => {
+            wanted.tail.handle(number).is_ok_and(|handle| !handle.leads_below(end))
+        }
         Direction::Backward => false,
     };
-    let alone = (streak == 0 || is_last) && !read_ahead.holds(wanted.file, number);
-    if alone && access != Access::Bulk {
-        return file.fetch_block(number, handle.bytes).await;
+    if access != Access::Bulk
+        && !read_ahead.holds(wanted.file, number)
+        && (streak == 0 || is_last())
+    {
+        return file.fetch_block(number, wanted.tail.bytes_of(number)).await;
     }
     let block = read_ahead.block(wanted).await?;
     if access != Access::Bulk && streak < CACHED_STREAK {

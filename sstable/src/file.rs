@@ -112,7 +112,7 @@ impl Files {
             uncached_store: store.with_caching(Caching::Bypass),
             store,
             tails: cache(sizes.tail_bytes, 64 << 10, 1),
-            blocks: cache(sizes.block_bytes, 8 << 10, shards(sizes.block_bytes)),
+            blocks: cache(sizes.block_bytes, 4 << 10, shards(sizes.block_bytes)),
             rows: cache(sizes.row_bytes, 1 << 10, shards(sizes.row_bytes)),
             block_sightings: Sightings::new(sizes.block_bytes / (32 << 10)),
             row_sightings: Sightings::new(sizes.row_bytes >> 10),
@@ -196,14 +196,22 @@ impl File {
         self.files.blocks.insert((self.info.id, number), block.detached());
     }
 
-    /// Fetches one block, as a rule into the cache. Readers of the same block share the request.
+    /// A block that the operating system has. It is cached only if it has been asked for before.
+    pub(crate) fn block_if_at_hand(&self, number: usize, bytes: Range<u64>) -> Option<Block> {
+        let block = self
+            .decode_block(bytes.start, &self.files.store.read_range_if_at_hand(&self.name, bytes)?)
+            .ok()?;
+        let key = (self.info.id, number);
+        if self.files.block_sightings.is_repeat(key) {
+            self.files.blocks.insert(key, block.clone());
+        }
+        Some(block)
+    }
+
+    /// Fetches one block into the cache. Readers of the same block share the request.
     pub(crate) async fn fetch_block(&self, number: usize, bytes: Range<u64>) -> Result<Block> {
         let load = async { self.decode_block(bytes.start, &self.read(bytes.clone()).await?) };
-        let key = (self.info.id, number);
-        if self.files.store.is_local_disk() && !self.files.block_sightings.is_repeat(key) {
-            return load.await;
-        }
-        self.files.blocks.get_or_insert_async(&key, load).await
+        self.files.blocks.get_or_insert_async(&(self.info.id, number), load).await
     }
 
     pub(crate) fn is_worth_caching(&self, row: &[u8]) -> bool {
@@ -260,7 +268,7 @@ impl File {
     /// A block that can be read where it lies, with no copy in the block cache.
     pub(crate) fn resident_block(&self, tail: &Tail, block: usize) -> Option<Block> {
         let content = &self.resident.get().filter(|resident| resident.is_checked)?.content;
-        let bytes = tail.handle(block).ok()?.bytes;
+        let bytes = tail.bytes_of(block);
         let plain = if_raw(&content[bytes.start as usize..bytes.end as usize])?;
         Block::new(content.slice_ref(plain)).ok().filter(|block| block.restarts() > 0)
     }

@@ -21,12 +21,26 @@ pub struct Tail {
     filter: Option<RowFilter>,
     /// What all the index's rows begin with.
     prefix: Vec<u8>,
-    /// The next four bytes of each. Searching these misses the processor's cache far less.
-    heads: Vec<u32>,
+    /// Searching these two misses the processor's cache far less than searching the index.
+    marks: Vec<Mark>,
+    /// The head of the last mark in each group.
+    fences: Vec<u64>,
 }
 
-fn head(rest: &[u8]) -> u32 {
-    (0..4).fold(0, |head, at| head << 8 | u32::from(rest.get(at).copied().unwrap_or(0)))
+const MARKS_PER_FENCE: usize = 8;
+
+/// Of one block.
+struct Mark {
+    /// Of its last row, after the prefix.
+    head: u64,
+    end: u64,
+}
+
+/// Seven bytes, and then the length up to 8. So equal heads of short rows are of equal rows.
+fn head(rest: &[u8]) -> u64 {
+    let seven =
+        (0..7).fold(0, |head, at| head << 8 | u64::from(rest.get(at).copied().unwrap_or(0)));
+    seven << 8 | rest.len().min(8) as u64
 }
 
 pub struct BlockHandle<'a> {
@@ -75,18 +89,29 @@ impl Tail {
             let (index, filter) = (body.sized()?, body.sized()?);
             let mut tail = Self {
                 prefix: Vec::new(),
-                heads: Vec::new(),
+                marks: Vec::new(),
+                fences: Vec::new(),
                 index: Block::new(Bytes::copy_from_slice(index))?,
                 filter: (!filter.is_empty()).then(|| RowFilter::decode(filter)).transpose()?,
             };
             tail.check_covers(data_bytes)?;
-            let rows = (0..tail.blocks()).map(|block| Ok(tail.handle(block)?.last_key.row));
-            let rows = rows.collect::<Result<Vec<_>, _>>()?;
-            let shared =
-                rows[0].iter().zip(rows[rows.len() - 1]).take_while(|(a, b)| a == b).count();
-            let heads =
-                rows.iter().map(|row| head(row.get(shared..).unwrap_or_default())).collect();
-            (tail.prefix, tail.heads) = (rows[0][..shared].to_vec(), heads);
+            let (first, last) =
+                (tail.handle(0)?.last_key.row, tail.handle(tail.blocks() - 1)?.last_key.row);
+            let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
+            let mut marks = Vec::with_capacity(tail.blocks());
+            for block in 0..tail.blocks() {
+                let BlockHandle { last_key, bytes, .. } = tail.handle(block)?;
+                marks.push(Mark {
+                    head: head(last_key.row.get(shared..).unwrap_or_default()),
+                    end: bytes.end,
+                });
+            }
+            let fences = marks
+                .chunks(MARKS_PER_FENCE)
+                .filter_map(<[_]>::last)
+                .map(|mark| mark.head)
+                .collect();
+            (tail.prefix, tail.marks, tail.fences) = (first[..shared].to_vec(), marks, fences);
             Ok(tail)
         };
         parse().map_err(|fault| Error::damaged(object, fault))
@@ -104,7 +129,8 @@ impl Tail {
 
     pub fn size_bytes(&self) -> usize {
         self.index.size_bytes()
-            + size_of_val(&self.heads[..])
+            + size_of_val(&self.marks[..])
+            + size_of_val(&self.fences[..])
             + self.filter.as_ref().map_or(0, |filter| filter.as_bytes().len())
     }
 
@@ -121,14 +147,29 @@ impl Tail {
         let Some(wanted) = target.row.strip_prefix(&self.prefix[..]).map(head) else {
             return Ok(if *target.row < *self.prefix { 0 } else { self.blocks() });
         };
-        let first = self.heads.partition_point(|&head| head < wanted);
-        let alike = match self.heads.get(first) {
-            Some(&head) if head == wanted => {
-                self.heads[first..].partition_point(|&head| head == wanted)
+        let passed = (self.fences.partition_point(|&head| head < wanted) * MARKS_PER_FENCE)
+            .min(self.marks.len());
+        let first = passed
+            + self.marks[passed..]
+                .iter()
+                .take(MARKS_PER_FENCE)
+                .filter(|mark| mark.head < wanted)
+                .count();
+        if (wanted as u8) < 8 && target.is_row_start() {
+            return Ok(first);
+        }
+        let is_alike = |mark: &Mark| mark.head == wanted;
+        let alike = match &self.marks[first..] {
+            [one, two, ..] if is_alike(one) && is_alike(two) => {
+                self.marks[first..].partition_point(is_alike)
             }
-            _ => 0,
+            rest => usize::from(rest.first().is_some_and(is_alike)),
         };
         self.index.restarts_below_among(target, first..first + alike)
+    }
+
+    pub fn bytes_of(&self, block: usize) -> Range<u64> {
+        block.checked_sub(1).map_or(0, |before| self.marks[before].end)..self.marks[block].end
     }
 
     pub fn handle(&self, block: usize) -> Result<BlockHandle<'_>, Malformed> {

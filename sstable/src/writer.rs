@@ -15,8 +15,9 @@ const BLOCK_STRETCH: usize = 4;
 pub struct Writer {
     settings: GroupSettings,
     out: Vec<u8>,
-/// What comes before the file in `out`.
-padding: usize, block: BlockBuilder,
+    /// What comes before the file in `out`.
+    padding: usize,
+    block: BlockBuilder,
     index: BlockBuilder,
     packer: Packer,
     rows: Vec<RowHash>,
@@ -29,7 +30,10 @@ impl Writer {
     /// `expected_bytes` saves the buffer from being copied as it grows.
     pub fn new(settings: GroupSettings, expected_bytes: usize) -> Self {
         let out = ostraca_model::codec::page_aligned(expected_bytes);
-Self { settings, padding: out.len(), out,
+        Self {
+            settings,
+            padding: out.len(),
+            out,
             block: BlockBuilder::new(DATA_RESTART_INTERVAL),
             index: BlockBuilder::new(1),
             packer: Packer::new(settings.compression),
@@ -66,7 +70,10 @@ Self { settings, padding: out.len(), out,
 
     /// About how much memory it holds, and so an upper estimate of the file's size.
     pub fn size_bytes(&self) -> usize {
-        self.written() as usize + self.block.size_bytes() + self.index.size_bytes() + self.rows.len() * 8
+        self.written() as usize
+            + self.block.size_bytes()
+            + self.index.size_bytes()
+            + self.rows.len() * 8
     }
 
     /// `open_row` is a row that the next file may have more of.
@@ -83,7 +90,8 @@ Self { settings, padding: out.len(), out,
         self.index.finish(|index| Tail::write(&mut self.out, index, filter.as_ref()));
         let info = FileInfo {
             id,
-            bytes: self.written(), tail_bytes: self.written() - data_bytes,
+            bytes: self.written(),
+            tail_bytes: self.written() - data_bytes,
             first_row: self.first_row,
             last_row: Bytes::copy_from_slice(self.block.last_key().row),
             rows: self.rows.len() as u64,
@@ -91,9 +99,12 @@ Self { settings, padding: out.len(), out,
             families: self.families,
             as_of,
         };
-        (info, Bytes::from(self.out).slice(self.padding..)) }
+        (info, Bytes::from(self.out).slice(self.padding..))
+    }
 
-fn written(&self) -> u64 { (self.out.len() - self.padding) as u64 }
+    fn written(&self) -> u64 {
+        (self.out.len() - self.padding) as u64
+    }
 
     fn count(&mut self, Entry { key, value }: Entry<'_>, id: FamilyId) {
         if key.kind != Kind::Put {

@@ -51,6 +51,10 @@ pub trait Backend: Send + Sync {
         Err("this store cannot list".into())
     }
 
+    fn get_range_if_at_hand(&self, _name: &str, _range: Range<u64>) -> Option<Bytes> {
+        None
+    }
+
     fn close(&self, _name: &str) {}
 
     fn is_local_disk(&self) -> bool {

@@ -196,6 +196,14 @@ impl Store {
         }
     }
 
+    /// The same, if that takes no waiting.
+    pub fn read_range_if_at_hand(&self, name: &str, range: Range<u64>) -> Option<Bytes> {
+        let bytes = self.backend.get_range_if_at_hand(name, range)?;
+        self.traffic.gets.fetch_add(1, Relaxed);
+        self.traffic.get_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        Some(bytes)
+    }
+
     /// Ends a series of ranged reads. A file that stayed open would keep its space on the disk
     /// after another process had deleted it.
     pub fn close(&self, name: &str) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use ostraca_model::{
     Error, ErrorKind, ModifyRule, Mutation, Result, Role, RowMutation, TableId, limits,
@@ -11,7 +12,9 @@ use ostraca_proto::data::{
     CheckAndMutateRowRequest, ReadModifyWriteRowRequest, ReadModifyWriteRowResponse, check_entries,
     encode_row, parse_filter, parse_mutations, parse_rules,
 };
-use ostraca_proto::rows::{Call, Failure, Failures, Mutate, Outcome, Owner, Page, Samples, Work};
+use ostraca_proto::rows::{
+    Call, Failure, Failures, Mutate, Outcome, Owner, Page, Read, Samples, Work,
+};
 use ostraca_tablet::Receipt;
 
 use crate::hosted::HostedTablet;
@@ -25,9 +28,7 @@ impl Owner for Session {
         let table = self.served(call.table)?;
         let outcome =
             match call.work.ok_or_else(|| Error::invalid("the call is of no known kind"))? {
-                Work::Read(read) => Box::pin(Reading::new(self, table, read)?.only_page(self))
-                    .await
-                    .map(Outcome::Page),
+                Work::Read(read) => self.read_page(table, read).await.map(Outcome::Page),
                 Work::Mutate(batch) => self.mutate(&table, batch).await,
                 Work::Check(request) => Box::pin(self.check_and_mutate(&table, request)).await,
                 Work::Modify(request) => Box::pin(self.read_modify_write(&table, request)).await,
@@ -47,6 +48,11 @@ impl Owner for Session {
 }
 
 impl Session {
+    /// Boxed, since a write would otherwise carry the room for it.
+    fn read_page(&self, table: Arc<HostedTable>, read: Read) -> BoxFuture<'_, Result<Page>> {
+        Box::pin(async move { Reading::new(self, table, read)?.only_page(self).await })
+    }
+
     fn served(&self, table: u64) -> Result<Arc<HostedTable>> {
         // Only the owners of a table's tablets hear of changes to its schema.
         let is_served = |hosted: &Arc<HostedTable>| {
@@ -71,16 +77,15 @@ impl Session {
         if batch.schema_version.is_some_and(|checked| checked != schema.version) {
             return Err(Error::unavailable("the table's schema is being changed"));
         }
-        let rows =
-            match check_entries(batch.entries(), schema, self.shared.runtime.now_micros()) {
-                Ok(rows) => rows,
-                Err((at, error)) => {
-                    return self
-                        .shared
-                        .check_lease()
-                        .map(|()| Outcome::Rejected(Failure::new(at, &error)));
-                }
-            };
+        let rows = match check_entries(batch.entries(), schema, self.shared.runtime.now_micros()) {
+            Ok(rows) => rows,
+            Err((at, error)) => {
+                return self
+                    .shared
+                    .check_lease()
+                    .map(|()| Outcome::Rejected(Failure::new(at, &error)));
+            }
+        };
         let mut routed: Vec<_> =
             rows.iter().enumerate().map(|(at, row)| (table.position_of(row.row), at)).collect();
         routed.sort_unstable();

@@ -58,7 +58,7 @@ impl Reading {
     }
 
     /// The page that answers a call. A few rows can turn out to be large ones.
-    pub async fn only_page(mut self, session: &Session) -> Result<Page> {
+    pub async fn only_page(&mut self, session: &Session) -> Result<Page> {
         let page = self.next_page(session).await?;
         let bytes: usize = page.messages.iter().map(Bytes::len).sum();
         if bytes > 2 * SMALL_PAGE_BYTES && session.outbox.is_full() {

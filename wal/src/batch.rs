@@ -15,7 +15,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ostraca_model::codec::{
-    Format, Malformed, Reader, page_aligned, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
+    Format, Malformed, Reader, page_aligned, put_checksum, put_sized, put_varint, strip_checksum,
+    varint_bytes,
 };
 use ostraca_model::{Commit, Error, Incarnation, Result, Slot, slot_name};
 
@@ -65,7 +66,7 @@ impl Batch {
             total += size;
         }
         let mut out = page_aligned(Format::ENVELOPE_BYTES + 4 + index.len() + total);
-let padding = out.len();
+        let padding = out.len();
         BATCH.wrap(&mut out, |out| {
             out.extend_from_slice(&(index.len() as u32).to_le_bytes());
             out.extend_from_slice(&index);
@@ -73,7 +74,9 @@ let padding = out.len();
         for section in sections() {
             let start = out.len();
             section.iter().for_each(|(_, record)| put_sized(&mut out, record));
-            put_checksum(&mut out, start); } Bytes::from(out).slice(padding..)
+            put_checksum(&mut out, start);
+        }
+        Bytes::from(out).slice(padding..)
     }
 }
 

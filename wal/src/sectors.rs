@@ -30,17 +30,20 @@ pub fn framed_bytes(batch_bytes: usize) -> usize {
 }
 
 /// Blank sectors follow, up to `least_bytes`.
-pub fn frame(batch: &[u8], least_bytes: usize) -> Bytes { let bytes = framed_bytes(batch.len()).max(least_bytes);
-let mut buffer = page_aligned(bytes);
-let padding = buffer.len();
-buffer.resize(padding + bytes, 0);
-let out = &mut buffer[padding..];
+pub fn frame(batch: &[u8], least_bytes: usize) -> Bytes {
+    let bytes = framed_bytes(batch.len()).max(least_bytes);
+    let mut buffer = page_aligned(bytes);
+    let padding = buffer.len();
+    buffer.resize(padding + bytes, 0);
+    let out = &mut buffer[padding..];
     for (sector, part) in out.chunks_mut(SECTOR_BYTES).zip(batch.chunks(PAYLOAD_BYTES)) {
         sector[0] = MIDDLE;
         sector[1..=part.len()].copy_from_slice(part);
     }
     out[0] |= STARTS;
-    out[framed_bytes(batch.len()) - SECTOR_BYTES] |= ENDS; Bytes::from(buffer).slice(padding..) }
+    out[framed_bytes(batch.len()) - SECTOR_BYTES] |= ENDS;
+    Bytes::from(buffer).slice(padding..)
+}
 
 /// The whole batches, with their padding. One that a power cut tore is left out.
 pub fn unframe(slot: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {

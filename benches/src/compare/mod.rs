@@ -103,7 +103,7 @@ pub async fn run(settings: Settings, tag: u64) -> Result<()> {
         if settings.suites.is_empty() { Suite::value_variants() } else { &settings.suites };
     let mut cases: Vec<_> =
         suites.iter().flat_map(|suite| suite.cases(settings.effort.rows)).collect();
-    cases.retain(|case| case.name.contains(&settings.only));
+    cases.retain(|case| format!("{}, {}", case.name, case.shape).contains(&settings.only));
     let is_chosen = |server: &&Contestant| match settings.servers[..] {
         [] => server.is_at_hand(&settings),
         _ => settings.servers.contains(server),

@@ -101,7 +101,7 @@ impl Engine {
 
     async fn write(&self, rows: impl Iterator<Item = u64>) -> Result<()> {
         let entries: Vec<_> = rows.map(|row| Data::PAPER.entry(row)).collect();
-let rows = entries.iter().map(parse_row_mutation).collect::<Result<Vec<_>, _>>()?;
+        let rows = entries.iter().map(parse_row_mutation).collect::<Result<Vec<_>, _>>()?;
         self.shared.memtables.wait_for_room().await;
         let receipt = self.tablet.write_blind(&Vec::from_iter(&rows), &self.schema).await?;
         Ok(receipt.durable(&self.shared).await?)

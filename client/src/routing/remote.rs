@@ -19,10 +19,20 @@ use tonic::Streaming;
 
 const QUEUED_CALLS: usize = 256;
 
+/// A connection is served by one of the server's threads, so more lookups than this get another.
+const READS_PER_CONNECTION: usize = 128;
+const MOST_CONNECTIONS: usize = 4;
+
 pub struct Remote {
+    /// The first also carries the writes and the scans.
+    reads: [Slot; MOST_CONNECTIONS],
+    writes: Slot,
+}
+
+/// A connection, and a pipe on it once one is needed.
+struct Slot {
     client: RowsClient<PeerChannel>,
-    reads: tokio::sync::Mutex<Option<Arc<Pipe>>>,
-    writes: tokio::sync::Mutex<Option<Arc<Pipe>>>,
+    pipe: tokio::sync::Mutex<Option<Arc<Pipe>>>,
 }
 
 pub struct Pipe {
@@ -40,28 +50,42 @@ struct Waiting {
 
 impl Remote {
     pub fn new(runtime: &Runtime, peer: &Peer) -> Self {
-        let client =
-            RowsClient::new(connect_to_peer(runtime, peer)).max_decoding_message_size(usize::MAX);
-        Self { client, reads: Default::default(), writes: Default::default() }
+        let slot = |client| Slot { client, pipe: Default::default() };
+        let connect = || {
+            RowsClient::new(connect_to_peer(runtime, peer)).max_decoding_message_size(usize::MAX)
+        };
+        let reads = std::array::from_fn(|_| slot(connect()));
+        Self { writes: slot(reads[0].client.clone()), reads }
     }
 
-    fn slot_for(&self, work: &Work) -> &tokio::sync::Mutex<Option<Arc<Pipe>>> {
-        if is_read(work) { &self.reads } else { &self.writes }
+    fn slot_for(&self, work: &Work) -> &Slot {
+        if !is_read(work) {
+            return &self.writes;
+        }
+        // Each connection can hold a window of large pages.
+        if !work.is_light() {
+            return &self.reads[0];
+        }
+        let waiting =
+            |slot: &&Slot| slot.open_pipe().map_or(0, |pipe| pipe.waiting.lock().callers.len());
+        let with_room = self.reads.iter().find(|slot| waiting(slot) < READS_PER_CONNECTION);
+        with_room.or_else(|| self.reads.iter().min_by_key(waiting)).expect("there are some")
     }
 
     pub fn open_pipe_for(&self, work: &Work) -> Option<Arc<Pipe>> {
-        if_open(&*self.slot_for(work).try_lock().ok()?)
+        self.slot_for(work).open_pipe()
     }
 
     /// Opening comes before sending, so that a call to a server that is down is known not to be applied.
     pub async fn pipe_for(&self, work: &Work) -> Result<Arc<Pipe>> {
-        let mut slot = self.slot_for(work).lock().await;
+        let Slot { client, pipe } = self.slot_for(work);
+        let mut slot = pipe.lock().await;
         if let Some(pipe) = if_open(&slot) {
             return Ok(pipe);
         }
         let (calls, mut queue) = mpsc::channel(QUEUED_CALLS);
         let outgoing = stream::poll_fn(move |context| queue.poll_recv(context));
-        let mut client = self.client.clone();
+        let mut client = client.clone();
         let opened = match is_read(work) {
             true => client.read_pipe(outgoing).await,
             false => client.write_pipe(outgoing).await,
@@ -74,8 +98,14 @@ impl Remote {
 
     /// A long read has a stream to itself, whose flow control holds back only it.
     pub async fn scan(&self, call: Call) -> Result<BoxStream<'static, Result<Page>>> {
-        let pages = self.client.clone().scan(call).await.map_err(from_status)?;
+        let pages = self.writes.client.clone().scan(call).await.map_err(from_status)?;
         Ok(pages.into_inner().map_err(from_status).boxed())
+    }
+}
+
+impl Slot {
+    fn open_pipe(&self) -> Option<Arc<Pipe>> {
+        if_open(&*self.pipe.try_lock().ok()?)
     }
 }
 

@@ -55,10 +55,8 @@ impl Routed {
         loop {
             let mut last_error = None;
             for (at, error) in self.attempt(batch, &std::mem::take(&mut pending)).await {
-                let is_idempotent = || {
-                    parse_row_mutation(&batch.entries[at])
-                        .is_ok_and(|row| row.is_idempotent())
-                };
+                let is_idempotent =
+                    || parse_row_mutation(&batch.entries[at]).is_ok_and(|row| row.is_idempotent());
                 match error.kind() {
                     ErrorKind::Unavailable => {}
                     ErrorKind::Unknown if is_idempotent() => maybe_applied.extend([at]),
@@ -108,7 +106,11 @@ impl Routed {
         }
         // No owner sees the whole batch, so it is checked here, against a schema that each confirms.
         let schema = &self.routes.table.schema;
-        match check_entries(positions.iter().map(|&at| &batch.entries[at]), schema, self.router.runtime.now_micros()) {
+        match check_entries(
+            positions.iter().map(|&at| &batch.entries[at]),
+            schema,
+            self.router.runtime.now_micros(),
+        ) {
             Ok(_) => {}
             Err(fault) if self.is_fresh => return batch.rejected(positions, fault),
             Err((_, error)) => return fail_all(positions, &Error::unavailable(error.to_string())),

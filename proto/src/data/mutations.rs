@@ -14,11 +14,16 @@ use super::{MutateRowsEntry, Mutation, ReadModifyWriteRule, TimestampRange, Valu
 use crate::admin::micros;
 
 /// Fails with the position of the first entry that is not valid.
-pub fn check_entries<'a>(entries: impl IntoIterator<Item = &'a MutateRowsEntry>, schema: &Schema, now_micros: i64) -> Result<Vec<RowMutation<'a>>, (usize, Error)> {
+pub fn check_entries<'a>(
+    entries: impl IntoIterator<Item = &'a MutateRowsEntry>,
+    schema: &Schema,
+    now_micros: i64,
+) -> Result<Vec<RowMutation<'a>>, (usize, Error)> {
     let entries = entries.into_iter();
     let mut rows = Vec::with_capacity(entries.size_hint().0);
     for (at, entry) in entries.enumerate() {
-        let row = parse_row_mutation(entry).and_then(|row| row.check(schema, now_micros).map(|()| row));
+        let row =
+            parse_row_mutation(entry).and_then(|row| row.check(schema, now_micros).map(|()| row));
         rows.push(row.map_err(|error| (at, error))?);
     }
     Ok(rows)
@@ -26,7 +31,8 @@ pub fn check_entries<'a>(entries: impl IntoIterator<Item = &'a MutateRowsEntry>,
 
 pub fn parse_row_mutation(entry: &MutateRowsEntry) -> Result<RowMutation<'_>> {
     // Some clients send the message with nothing in it.
-    let idempotency = entry.idempotency.as_ref().filter(|idempotency| !idempotency.token.is_empty());
+    let idempotency =
+        entry.idempotency.as_ref().filter(|idempotency| !idempotency.token.is_empty());
     Ok(RowMutation {
         row: &entry.row_key,
         mutations: parse_mutations("mutations", &entry.mutations)?,
@@ -37,7 +43,10 @@ pub fn parse_row_mutation(entry: &MutateRowsEntry) -> Result<RowMutation<'_>> {
     })
 }
 
-pub fn parse_mutations<'a>(field: &str, mutations: &'a [Mutation]) -> Result<Vec<model::Mutation<'a>>> {
+pub fn parse_mutations<'a>(
+    field: &str,
+    mutations: &'a [Mutation],
+) -> Result<Vec<model::Mutation<'a>>> {
     let mut parsed = Vec::with_capacity(mutations.len());
     for (index, mutation) in mutations.iter().enumerate() {
         parsed.push(parse(mutation).map_err(|error| error.within(format!("{field}[{index}]")))?);
@@ -51,7 +60,9 @@ fn parse<'a>(mutation: &'a Mutation) -> Result<model::Mutation<'a>> {
         _ => Timestamp::Exact,
     };
     let aggregate = |family: &'a str, qualifier: &'a Option<Value>, timestamp, input| {
-        let Some(ValueKind::RawValue(qualifier) | ValueKind::BytesValue(qualifier)) = kind(qualifier) else {
+        let Some(ValueKind::RawValue(qualifier) | ValueKind::BytesValue(qualifier)) =
+            kind(qualifier)
+        else {
             return Err(Error::invalid("column_qualifier must be a raw_value"));
         };
         let Some(&ValueKind::RawTimestampMicros(timestamp)) = kind(timestamp) else {
@@ -59,7 +70,11 @@ fn parse<'a>(mutation: &'a Mutation) -> Result<model::Mutation<'a>> {
         };
         Ok(model::Mutation::Aggregate { family, qualifier, timestamp: stamp(timestamp), input })
     };
-    match mutation.kind.as_ref().ok_or_else(|| Error::invalid("the mutation is of no known kind"))? {
+    match mutation
+        .kind
+        .as_ref()
+        .ok_or_else(|| Error::invalid("the mutation is of no known kind"))?
+    {
         Kind::SetCell(set) => Ok(model::Mutation::Set {
             family: &set.family_name,
             qualifier: &set.column_qualifier,
@@ -81,7 +96,9 @@ fn parse<'a>(mutation: &'a Mutation) -> Result<model::Mutation<'a>> {
             qualifier: &delete.column_qualifier,
             range: time_range(delete.time_range.unwrap_or_default()),
         }),
-        Kind::DeleteFromFamily(delete) => Ok(model::Mutation::DeleteFamily { family: &delete.family_name }),
+        Kind::DeleteFromFamily(delete) => {
+            Ok(model::Mutation::DeleteFamily { family: &delete.family_name })
+        }
         Kind::DeleteFromRow(_) => Ok(model::Mutation::DeleteRow),
     }
 }
@@ -95,7 +112,9 @@ fn int64(input: &Option<Value>) -> Result<Option<i64>> {
     let number = match kind(input) {
         None => return Ok(None),
         Some(ValueKind::IntValue(number)) => Some(*number),
-        Some(ValueKind::RawValue(bytes) | ValueKind::BytesValue(bytes)) => bytes[..].try_into().ok().map(i64::from_be_bytes),
+        Some(ValueKind::RawValue(bytes) | ValueKind::BytesValue(bytes)) => {
+            bytes[..].try_into().ok().map(i64::from_be_bytes)
+        }
         Some(_) => None,
     };
     number

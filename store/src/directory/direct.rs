@@ -51,7 +51,8 @@ impl Writer {
 pub fn read(path: &Path, range: Range<u64>) -> Option<Bytes> {
     let (skipped, wanted) = (range.start as usize % PAGE_BYTES, (range.end - range.start) as usize);
     let pages = (skipped + wanted).next_multiple_of(PAGE_BYTES);
-    let mut buffer = page_aligned(pages); let start = buffer.len();
+    let mut buffer = page_aligned(pages);
+    let start = buffer.len();
     buffer.resize(start + pages, 0);
     let file = open_direct(File::options().read(true), path)?;
     let read = file.read_at(&mut buffer[start..], range.start - skipped as u64).ok()?;
@@ -61,7 +62,7 @@ pub fn read(path: &Path, range: Range<u64>) -> Option<Bytes> {
 
 fn write_aligned(file: &File, content: &[u8], offset: u64) -> io::Result<()> {
     let mut chunks = (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES));
-    
+
     if content.as_ptr().addr().is_multiple_of(PAGE_BYTES) {
         return chunks.try_for_each(|(at, chunk)| file.write_all_at(chunk, at));
     }

@@ -173,6 +173,12 @@ impl Backend for Directory {
         Backend::list(&self.objects).await
     }
 
+    fn get_range_if_at_hand(&self, name: &str, range: Range<u64>) -> Option<Bytes> {
+        let (file, mut buffer) =
+            (self.open_files.get(name)?, vec![0; (range.end - range.start) as usize]);
+        read_if_cached(&file, &mut buffer, range.start).then(|| buffer.into())
+    }
+
     fn close(&self, name: &str) {
         self.open_files.remove(name);
     }
