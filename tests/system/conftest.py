@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import Etcd, minio_behind_proxy
+from rig import Etcd, Node, minio_behind_proxy, serve_command
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +15,10 @@ def s3(tmp_path_factory):
 def etcd(tmp_path_factory):
     with Etcd(tmp_path_factory.mktemp("etcd")) as server:
         yield server.address
+
+
+@pytest.fixture
+def node(tmp_path):
+    """A fresh node, with its store in `tmp_path / "store"`."""
+    with Node(serve_command("--store", tmp_path / "store")) as server:
+        yield server

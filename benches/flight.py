@@ -1,0 +1,74 @@
+"""Times a scan through Arrow Flight, and through Google's Python client.
+
+The table already holds ROWS rows of one cell. Prints rows a second as a line of JSON.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable
+
+os.environ["NO_GCE_CHECK"] = "true"  # read when google.auth is first imported
+
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import bigtable
+from google.cloud.bigtable.data import BigtableDataClient, ReadRowsQuery
+
+import ostraca
+
+OFFICIAL_ROWS = 100_000
+
+
+def rate(read: Callable[[], int], expected: int) -> int:
+    began = time.perf_counter()
+    rows = read()
+    seconds = time.perf_counter() - began
+    if rows != expected:
+        raise SystemExit(f"read {rows} rows, not {expected}")
+    return round(rows / seconds)
+
+
+def flight_rate(options: argparse.Namespace) -> int:
+    client = ostraca.Client(options.endpoint, options.project, options.instance)
+
+    def read() -> int:
+        with client.scan(options.table) as scan:
+            return sum(batch.num_rows for batch in scan.to_reader())
+
+    return rate(read, options.rows)
+
+
+def official_rate(options: argparse.Namespace) -> int:
+    # This also turns off the search for credentials and the export of metrics.
+    os.environ["BIGTABLE_EMULATOR_HOST"] = options.endpoint
+    credentials = AnonymousCredentials()
+    limit = min(options.rows, OFFICIAL_ROWS)
+
+    classic = bigtable.Client(options.project, credentials=credentials)
+    old = classic.instance(options.instance).table(options.table)
+    old_rate = rate(lambda: sum(1 for _ in old.read_rows(limit=limit)), limit)
+
+    with (
+        BigtableDataClient(project=options.project, credentials=credentials) as client,
+        client.get_table(options.instance, options.table) as new,
+    ):
+        query = ReadRowsQuery(limit=limit)
+        new_rate = rate(lambda: sum(1 for _ in new.read_rows_stream(query)), limit)
+    return max(old_rate, new_rate)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("endpoint", metavar="ENDPOINT", help="HOST:PORT")
+    parser.add_argument("table", metavar="TABLE")
+    parser.add_argument("rows", metavar="ROWS", type=int)
+    parser.add_argument("--project", default="local")
+    parser.add_argument("--instance", default="local")
+    options = parser.parse_args()
+    rates = {"flight": flight_rate(options), "official": official_rate(options)}
+    print(json.dumps(rates))
+
+
+if __name__ == "__main__":
+    main()
