@@ -111,16 +111,7 @@ impl Block {
 
     /// How many restarts have a key below `target`.
     pub fn restarts_below(&self, target: Key<'_>) -> Result<usize, Malformed> {
-        self.restarts_below_among(target, 0..self.restarts)
-    }
-
-    /// The same, if the answer is known to lie in `candidates` or at their end.
-    pub fn restarts_below_among(
-        &self,
-        target: Key<'_>,
-        candidates: Range<usize>,
-    ) -> Result<usize, Malformed> {
-        let (mut low, mut high) = (candidates.start, candidates.end);
+        let (mut low, mut high) = (0, self.restarts);
         while low < high {
             let middle = low.midpoint(high);
             if self.at_restart(middle)?.key < target {

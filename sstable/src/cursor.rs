@@ -153,9 +153,8 @@ impl Cursor {
 
     pub async fn next_block(&mut self, end: Option<&[u8]>) -> Result<()> {
         let Some(Place { file, tail, block }) = &self.place else { return Ok(()) };
-        let damaged = |fault| self.files[*file].damaged(fault);
-        self.entries.check_end().map_err(damaged)?;
-        if !tail.handle(*block).map_err(damaged)?.leads_below(end) {
+        self.entries.check_end().map_err(|fault| self.files[*file].damaged(fault))?;
+        if !tail.index.leads_below(*block, end) {
             return Ok(());
         }
         self.enter(*file, tail.clone(), block + 1, end).await
@@ -170,9 +169,8 @@ impl Cursor {
         self.entries.leave();
         for file in (0..self.files.partition_point(starts_below)).rev() {
             let tail = self.tail_of(file).await?;
-            let found = target.map_or(Ok(usize::MAX), |target| tail.find(target));
-            let found = found.map_err(|fault| self.files[file].damaged(fault))?;
-            for block in (0..=found.min(tail.blocks() - 1)).rev() {
+            let found = target.map_or(usize::MAX, |target| tail.index.find(target));
+            for block in (0..=found.min(tail.index.blocks() - 1)).rev() {
                 self.load(file, &tail, block, Direction::Backward).await?;
                 self.entries
                     .seek_before(target)
@@ -194,13 +192,12 @@ impl Cursor {
         end: Option<&[u8]>,
     ) -> Result<bool> {
         let block = loop {
-            let damaged = |fault| self.files[file].damaged(fault);
-            let block = tail.find(target).map_err(damaged)?;
+            let block = tail.index.find(target);
             // The block before ends below the target, and so in an earlier row if that is a row's start.
             let leads_on = block == 0
                 || (target.is_row_start() && end.is_none_or(|end| target.row < end))
-                || tail.handle(block - 1).map_err(damaged)?.leads_below(end);
-            if leads_on && block < tail.blocks() {
+                || tail.index.leads_below(block - 1, end);
+            if leads_on && block < tail.index.blocks() {
                 break block;
             }
             file += 1;
@@ -212,6 +209,9 @@ impl Cursor {
         };
         let fetched = self.load(file, &tail, block, Direction::Forward { end }).await?;
         self.entries.seek(target).map_err(|fault| self.files[file].damaged(fault))?;
+        if self.key().is_none() {
+            Box::pin(self.next_block(end)).await?;
+        }
         Ok(fetched)
     }
 
@@ -224,7 +224,7 @@ impl Cursor {
         end: Option<&[u8]>,
     ) -> Result<()> {
         self.entries.leave();
-        if block == tail.blocks() {
+        if block == tail.index.blocks() {
             (file, block) = (file + 1, 0);
             if !self.starts_below(file, end) {
                 return Ok(());
@@ -273,19 +273,29 @@ impl Cursor {
             || (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
         let cached = file.resident_block(tail, block).or_else(from_cache);
         let missed = cached.is_none();
-        let is_lookup = self.streak == 0
-            && self.access != Access::Bulk
-            && !self.read_ahead.holds(number, block);
-        let loaded = match cached.or_else(|| {
-            is_lookup.then(|| file.block_if_at_hand(block, tail.bytes_of(block))).flatten()
-        }) {
-            Some(loaded) => loaded,
+        let is_last = || matches!(direction, Direction::Forward { end } if !tail.index.leads_below(block, end));
+        let loaded = match cached {
+            Some(cached) => cached,
+            None if self.access != Access::Bulk
+                && !self.read_ahead.holds(number, block)
+                && (self.streak == 0 || is_last()) =>
+            {
+                let bytes = tail.index.bytes_of(block);
+                match file.block_if_at_hand(block, bytes.clone()) {
+                    Some(at_hand) => at_hand,
+                    None => Box::pin(file.fetch_block(block, bytes)).await?,
+                }
+            }
             None => {
-                let caching =
-                    if self.access == Access::Bulk { Caching::Bypass } else { Caching::Keep };
+                let is_bulk = self.access == Access::Bulk;
+                let caching = if is_bulk { Caching::Bypass } else { Caching::Keep };
                 let wanted =
                     Wanted { files: &self.files, file: number, tail, block, direction, caching };
-                Box::pin(fetch(wanted, &mut self.read_ahead, self.access, self.streak)).await?
+                let loaded = Box::pin(self.read_ahead.block(wanted)).await?;
+                if !is_bulk && self.streak < CACHED_STREAK {
+                    file.cache_block(block, &loaded);
+                }
+                loaded
             }
         };
         self.entries.open(loaded);
@@ -298,7 +308,7 @@ impl Cursor {
         let Some(Place { file, tail, block }) = &self.place else { return Ok(()) };
         // The file's first row may have begun in the file before.
         let may_start_earlier = *block == 0 && self.files[*file].info.first_row == row;
-        if may_start_earlier || tail.handle(*block)?.leads_below(Some(end)) {
+        if may_start_earlier || tail.index.leads_below(*block, Some(end)) {
             return Ok(());
         }
         let mut copy = BlockBuilder::new(DATA_RESTART_INTERVAL);
@@ -315,30 +325,4 @@ impl Cursor {
         }
         self.entries.seek(Key::row_start(row))
     }
-}
-
-async fn fetch(
-    wanted: Wanted<'_>,
-    read_ahead: &mut ReadAhead,
-    access: Access,
-    streak: usize,
-) -> Result<Block> {
-    let (file, number) = (&wanted.files[wanted.file], wanted.block);
-    let is_last = || match wanted.direction {
-        Direction::Forward { end } => {
-            wanted.tail.handle(number).is_ok_and(|handle| !handle.leads_below(end))
-        }
-        Direction::Backward => false,
-    };
-    if access != Access::Bulk
-        && !read_ahead.holds(wanted.file, number)
-        && (streak == 0 || is_last())
-    {
-        return file.fetch_block(number, wanted.tail.bytes_of(number)).await;
-    }
-    let block = read_ahead.block(wanted).await?;
-    if access != Access::Bulk && streak < CACHED_STREAK {
-        file.cache_block(number, &block);
-    }
-    Ok(block)
 }

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use crate::block::Block;
 use crate::compression::{if_raw, unpack};
 use crate::sightings::Sightings;
-use crate::tail::{BlockHandle, Tail};
+use crate::tail::Tail;
 
 /// What a cache spends on an item beyond its bytes: the slot, the table and the allocator.
 const ITEM_OVERHEAD_BYTES: usize = 192;
@@ -245,13 +245,11 @@ impl File {
                     (self.read(0..bytes).await?, bytes.saturating_sub(self.info.tail_bytes));
                 let tail = Tail::decode(&self.name, &content[start as usize..], start)?;
                 let passes = |block| {
-                    let stored = |handle: BlockHandle<'_>| {
-                        &content[handle.bytes.start as usize..handle.bytes.end as usize]
-                    };
-                    tail.handle(block).is_ok_and(|handle| strip_checksum(stored(handle)).is_some())
+                    let Range { start, end } = tail.index.bytes_of(block);
+                    strip_checksum(&content[start as usize..end as usize]).is_some()
                 };
                 Result::<_>::Ok(Resident {
-                    is_checked: (0..tail.blocks()).all(passes),
+                    is_checked: (0..tail.index.blocks()).all(passes),
                     content,
                     _charge,
                 })
@@ -268,7 +266,7 @@ impl File {
     /// A block that can be read where it lies, with no copy in the block cache.
     pub(crate) fn resident_block(&self, tail: &Tail, block: usize) -> Option<Block> {
         let content = &self.resident.get().filter(|resident| resident.is_checked)?.content;
-        let bytes = tail.bytes_of(block);
+        let bytes = tail.index.bytes_of(block);
         let plain = if_raw(&content[bytes.start as usize..bytes.end as usize])?;
         Block::new(content.slice_ref(plain)).ok().filter(|block| block.restarts() > 0)
     }

@@ -8,6 +8,7 @@ pub mod bloom;
 mod compression;
 mod cursor;
 mod file;
+mod index;
 mod outline;
 mod read_ahead;
 mod sightings;

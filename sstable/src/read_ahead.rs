@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, MaybeDone, maybe_done};
 use ostraca_model::Result;
-use ostraca_model::codec::Malformed;
+
 use ostraca_runtime::{Charge, uninterrupted};
 
 use crate::Caching;
@@ -79,37 +79,37 @@ impl ReadAhead {
 
     pub async fn block(&mut self, wanted: Wanted<'_>) -> Result<Block> {
         let file = &wanted.files[wanted.file];
-        let damaged = |fault| file.damaged(fault);
+
         while self.windows.pop_front_if(|first| !first.holds(wanted.file, wanted.block)).is_some() {
         }
         if self.windows.is_empty() {
-            self.request(&wanted, false).map_err(damaged)?;
+            self.request(&wanted, false);
         }
         if (&mut self.windows[0].content).now_or_never().is_none() {
             self.depth = MOST_WINDOWS.min(self.depth * 4);
         }
-        self.fill(&wanted).map_err(damaged)?;
+        self.fill(&wanted);
 
         let window = &mut self.windows[0];
         (&mut window.content).await;
         let MaybeDone::Done(content) = &window.content else { unreachable!("it was awaited") };
-        let bytes = wanted.tail.handle(wanted.block).map_err(damaged)?.bytes;
+        let bytes = wanted.tail.index.bytes_of(wanted.block);
         let within = (bytes.start - window.offset) as usize..(bytes.end - window.offset) as usize;
         file.decode_block(bytes.start, &content.as_ref().map_err(Clone::clone)?.slice(within))
     }
 
     /// Requests the windows after the last one, while the budget and the range allow.
-    fn fill(&mut self, wanted: &Wanted<'_>) -> Result<(), Malformed> {
-        let Direction::Forward { end } = wanted.direction else { return Ok(()) };
+    fn fill(&mut self, wanted: &Wanted<'_>) {
+        let Direction::Forward { end } = wanted.direction else { return };
         let files = wanted.files;
         while self.windows.len() < self.depth && files[0].files.read_ahead.has_room() {
             let last = self.windows.back().expect("the wanted block has a window");
             let (mut file, mut block) = (last.file, last.blocks.end);
             let Some(mut tail) = files[file].cached_tail() else { break };
-            if !tail.handle(block - 1)?.leads_below(end) {
+            if !tail.index.leads_below(block - 1, end) {
                 break;
             }
-            if block == tail.blocks() {
+            if block == tail.index.blocks() {
                 (file, block) = (file + 1, 0);
                 match files.get(file).and_then(|next| next.cached_tail()) {
                     Some(next) => tail = next,
@@ -119,13 +119,12 @@ impl ReadAhead {
             if block == 0 && end.is_some_and(|end| *end <= *files[file].info.first_row) {
                 break;
             }
-            self.request(&Wanted { file, tail: &tail, block, ..*wanted }, true)?;
+            self.request(&Wanted { file, tail: &tail, block, ..*wanted }, true);
         }
-        Ok(())
     }
 
-    fn request(&mut self, wanted: &Wanted<'_>, ahead: bool) -> Result<(), Malformed> {
-        let (blocks, bytes) = self.plan(wanted)?;
+    fn request(&mut self, wanted: &Wanted<'_>, ahead: bool) {
+        let (blocks, bytes) = self.plan(wanted);
         let file = wanted.files[wanted.file].clone();
         let budget = &file.files.read_ahead;
         let charge = budget.charge((bytes.end - bytes.start) as usize);
@@ -154,29 +153,27 @@ impl ReadAhead {
             content,
             _charge: charge,
         });
-        Ok(())
     }
 
-    fn plan(&self, wanted: &Wanted<'_>) -> Result<(Range<usize>, Range<u64>), Malformed> {
-        let tail = wanted.tail;
-        let mut edge = tail.handle(wanted.block)?;
-        let (mut blocks, mut bytes) = (wanted.block..wanted.block + 1, edge.bytes.clone());
+    fn plan(&self, wanted: &Wanted<'_>) -> (Range<usize>, Range<u64>) {
+        let index = &wanted.tail.index;
+        let (mut blocks, mut bytes) =
+            (wanted.block..wanted.block + 1, index.bytes_of(wanted.block));
         while bytes.end - bytes.start < self.window_bytes {
             match wanted.direction {
                 Direction::Forward { end }
-                    if blocks.end < tail.blocks() && edge.leads_below(end) =>
+                    if blocks.end < index.blocks() && index.leads_below(blocks.end - 1, end) =>
                 {
-                    edge = tail.handle(blocks.end)?;
-                    (blocks.end, bytes.end) = (blocks.end + 1, edge.bytes.end);
+                    (blocks.end, bytes.end) = (blocks.end + 1, index.bytes_of(blocks.end).end);
                 }
                 Direction::Backward if blocks.start > 0 => {
                     blocks.start -= 1;
-                    bytes.start = tail.handle(blocks.start)?.bytes.start;
+                    bytes.start = index.bytes_of(blocks.start).start;
                 }
                 _ => break,
             }
         }
-        Ok((blocks, bytes))
+        (blocks, bytes)
     }
 }
 

@@ -6,7 +6,8 @@ use ostraca_model::{Entry, FamilyId, FamilyStats, FileId, FileInfo, GroupSetting
 use crate::block::{BlockBuilder, DATA_RESTART_INTERVAL};
 use crate::bloom::{RowFilter, RowHash};
 use crate::compression::Packer;
-use crate::tail::{BlockHandle, Tail};
+use crate::index::encode_handle;
+use crate::tail::Tail;
 
 /// A block ends with a row, so that a point read needs just one, unless it grows this many
 /// times too large.
@@ -124,8 +125,7 @@ impl Writer {
     fn finish_block(&mut self, row_continues: bool) {
         let start = self.written();
         self.block.finish(|block| self.packer.pack(block, &mut self.out));
-        let bytes = start..self.written();
-        let handle = BlockHandle { last_key: self.block.last_key(), bytes, row_continues };
-        self.index.add(Entry { key: handle.last_key, value: &handle.encode_value() });
+        let handle = encode_handle(start..self.written(), row_continues);
+        self.index.add(Entry { key: self.block.last_key(), value: &handle });
     }
 }
