@@ -69,6 +69,15 @@ const OPERATIONS: &Rpcs = &[
     ("DeleteOperation", "DeleteOperationRequest", "Empty"),
 ];
 
+const FLIGHT: &Rpcs = &[
+    ("GetSchema", "FlightDescriptor", "SchemaResult"),
+    ("GetFlightInfo", "FlightDescriptor", "FlightInfo"),
+    ("DoGet", "Ticket", "*FlightData"),
+    ("DoPut", "*FlightData", "*PutResult"),
+    ("DoAction", "Action", "*ActionResult"),
+    ("ListActions", "Empty", "*ActionType"),
+];
+
 const MASTER: &Rpcs = &[
     ("Join", "JoinRequest", "Registration"),
     ("RequestTablets", "Incarnation", "Empty"),
@@ -76,6 +85,7 @@ const MASTER: &Rpcs = &[
     ("Commit", "CommitRequest", "CommitAnswer"),
     ("Report", "Loads", "Empty"),
     ("ChangeLayout", "LayoutByName", "Empty"),
+    ("StepLoad", "LoadByName", "Number"),
     ("Drain", "DrainRequest", "Empty"),
     ("ChangeCatalog", "CatalogChange", "Tables"),
     ("FindTables", "TableQuery", "Tables"),
@@ -89,6 +99,8 @@ const TABLET_SERVER: &Rpcs = &[
     ("Host", "Opaque", "Empty"),
     ("Run", "CommandOrder", "Obeyed"),
     ("Reshape", "ReshapeOrder", "Done"),
+    ("Hold", "HoldOrder", "Tenures"),
+    ("EndHold", "Number", "Empty"),
     ("Ping", "Empty", "Empty"),
     ("FilesInUse", "Empty", "FileIds"),
     ("GetStatus", "Empty", "ServerReport"),
@@ -113,6 +125,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             INSTANCE_ADMIN,
         ),
         service("google.longrunning.Operations", "admin", "Protobuf", OPERATIONS),
+        service("arrow.flight.protocol.FlightService", "flight", "Protobuf", FLIGHT),
         service("ostraca.control.Master", "control", "Cbor", MASTER),
         service("ostraca.control.TabletServer", "control", "Cbor", TABLET_SERVER),
         service("ostraca.control.Node", "control", "Cbor", NODE),

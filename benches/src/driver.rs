@@ -49,6 +49,12 @@ impl fmt::Display for Shape {
     }
 }
 
+/// Visits each of up to 2³¹ rows once, in an order that jumps all over the table.
+pub fn shuffled(number: u64, rows: u64) -> u64 {
+    const PRIME: u64 = 2_654_435_761;
+    number * PRIME % rows
+}
+
 /// Through the Bigtable API, unless `direct`: then as the Rust client does by default.
 pub fn connect(endpoint: &str, direct: bool) -> Client {
     Client::with_options(endpoint, Options { through_gateway: !direct, ..Options::default() })

@@ -12,15 +12,12 @@ use crate::driver::{self, Shape, drive, key};
 use crate::markdown;
 use crate::server::Ostraca;
 
-/// A prime. Multiplying by it visits every row once, in an order that jumps all over the table.
-const STRIDE: u128 = 2_654_435_761;
-
 #[derive(clap::Args)]
 pub struct Settings {
     #[command(flatten)]
     ostraca: Ostraca,
     /// Rows of 1000 bytes
-    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..STRIDE as u64))]
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..1 << 31))]
     rows: u64,
     #[arg(long, default_value_t = 40)]
     tablets: u64,
@@ -35,7 +32,7 @@ pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
             server.client.admin().get_status(GetStatusRequest::default()).await?.into_inner(),
         )
     };
-    let shuffled = |number: u64| (u128::from(number) * STRIDE % u128::from(rows)) as u64;
+    let shuffled = |number| driver::shuffled(number, rows);
 
     let most_runs = Cell::new(0);
     let watch = async {

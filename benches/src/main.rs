@@ -1,5 +1,6 @@
 //! Benchmarks and drills. `docs/performance.md` has the method and the results.
 
+mod batch;
 mod compare;
 mod data;
 mod distant;
@@ -38,6 +39,8 @@ enum Benchmark {
     Steady(steady::Settings),
     /// Many times more random writes than fit in memory: peak memory and write amplification
     Load(load::Settings),
+    /// Bulk loads, Flight, export, import and copy, beside writes and scans through the API
+    Batch(batch::Settings),
     /// A store with a bucket's latency: commit rates, cold scans and the request bill
     Distant,
     /// Reads of one cell from huge rows, and past many deleted rows
@@ -66,6 +69,7 @@ fn main() -> Result<()> {
             Benchmark::Steady(settings) => steady::run(settings).await,
             Benchmark::Load(settings) => load::run(settings).await,
             Benchmark::Drill(settings) => drill::run(settings, runtime.random()).await,
+            Benchmark::Batch(settings) => batch::run(settings).await,
             Benchmark::Distant => distant::run().await,
             Benchmark::Shapes(ostraca) => shapes::run(ostraca).await,
             Benchmark::NullServer => compare::null::serve().await,

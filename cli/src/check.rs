@@ -30,16 +30,8 @@ pub struct Flags {
 #[tokio::main]
 pub async fn run(flags: Flags) -> Result<()> {
     let runtime = Runtime::real(tokio::runtime::Handle::current());
-    let open = |location: &String| {
-        // Opening a directory would create it.
-        let path = location.strip_prefix("file://").unwrap_or(location);
-        ensure!(path.contains("://") || Path::new(path).is_dir(), "{location} is not a directory");
-        Ok(Store::open(
-            location,
-            OpenOptions { instance_credentials: flags.instance_credentials },
-            &runtime,
-        )?)
-    };
+    let options = OpenOptions { instance_credentials: flags.instance_credentials };
+    let open = |location: &String| open_existing(location, options, &runtime);
     let (store, log_store) = (open(&flags.store)?, flags.log_store.as_ref().map(open).transpose()?);
     if let Some(object) = &flags.discard_log {
         fsck::discard_log_object(&store, log_store.as_ref(), object).await?;
@@ -68,6 +60,13 @@ pub async fn run(flags: Flags) -> Result<()> {
         "the store is whole; SSTables read: {}, logs read: {}",
         report.files, report.logs
     )?)
+}
+
+/// Opening a directory would create it.
+pub fn open_existing(location: &str, options: OpenOptions, runtime: &Runtime) -> Result<Store> {
+    let path = location.strip_prefix("file://").unwrap_or(location);
+    ensure!(path.contains("://") || Path::new(path).is_dir(), "{location} is not a directory");
+    Ok(Store::open(location, options, runtime)?)
 }
 
 fn range_text(RowRange { start, end }: &RowRange) -> String {

@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ostraca_model::Row;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use ostraca_model::text::escaped;
+use ostraca_model::text::write_escaped;
+use ostraca_model::{Cell, Row};
+use ostraca_transfer::write_cell_json;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -33,12 +36,12 @@ pub fn write_row(out: &mut Vec<u8>, format: Format, row: &Row) -> io::Result<()>
                 writeln!(out)?;
             }
             Format::Jsonl => {
-                write_member(out, "{\"row_key", &row.key)?;
-                write_member(out, ",\"family", cell.family.as_bytes())?;
-                write_member(out, ",\"qualifier", &cell.qualifier)?;
-                write!(out, ",\"timestamp_micros\":{}", cell.timestamp)?;
-                write_member(out, ",\"value", &cell.value)?;
-                writeln!(out, "}}")?;
+                let (family, qualifier, value) = (&*cell.family, &*cell.qualifier, &*cell.value);
+                let timestamp = cell.timestamp;
+                write_cell_json(
+                    out,
+                    &Cell { row: &row.key, family, qualifier, timestamp, value, label: None },
+                );
             }
         }
     }
@@ -54,52 +57,21 @@ pub fn json_member(bytes: &[u8]) -> (&'static str, Cow<'_, str>) {
     )
 }
 
-fn write_member(out: &mut impl Write, opening: &str, bytes: &[u8]) -> io::Result<()> {
-    let (suffix, text) = json_member(bytes);
-    write!(out, "{opening}{suffix}\":").and_then(|()| Ok(serde_json::to_writer(out, &text)?))
+/// Like all progress, it shows only on a terminal, and goes when it is dropped.
+fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
 }
 
-pub fn escaped(bytes: &[u8]) -> String {
-    let mut text = Vec::new();
-    write_escaped(&mut text, bytes);
-    String::from_utf8(text).expect("whatever was not UTF-8 has been escaped")
+pub fn byte_bar() -> ProgressBar {
+    progress("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
 }
 
-/// Writes text as it is, but control characters, backslashes and other bytes as escapes, so that
-/// stored data can neither break a line nor drive the terminal.
-fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    let (mut end, mut at) = (out.len(), 0);
-    out.resize(end + 4 * bytes.len(), 0);
-    let escapes = &*ESCAPES;
-    while let Some(&byte) = bytes.get(at) {
-        // One test for both bytes: in binary data, a branch on either would be guessed wrong often.
-        let may_be_text = (byte >= 0xc2) & (bytes.get(at + 1).unwrap_or(&0) & 0xc0 == 0x80);
-        if may_be_text
-            && let Some(Ok(character)) =
-                bytes.get(at..at + byte.leading_ones() as usize).map(str::from_utf8)
-            && !character.starts_with(char::is_control)
-        {
-            out[end..][..character.len()].copy_from_slice(character.as_bytes());
-            (end, at) = (end + character.len(), at + character.len());
-        } else {
-            let (escape, length) = escapes[usize::from(byte)];
-            out[end..][..4].copy_from_slice(&escape);
-            (end, at) = (end + length, at + 1);
-        }
-    }
-    out.truncate(end);
+pub fn row_counter() -> ProgressBar {
+    progress("{spinner} {human_pos} rows, {elapsed}")
 }
-
-/// How each byte is written if it is not part of a longer character, padded, and its length.
-static ESCAPES: LazyLock<[([u8; 4], usize); 256]> = LazyLock::new(|| {
-    std::array::from_fn(|byte| {
-        let text: Vec<u8> = match byte as u8 {
-            quote @ (b'"' | b'\'') => vec![quote],
-            other => other.escape_ascii().collect(),
-        };
-        (std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)), text.len())
-    })
-});
 
 pub fn print_table<const N: usize>(
     header: [&str; N],
@@ -152,13 +124,5 @@ mod tests {
             serde_json::from_str::<serde_json::Value>(&shown(Format::Jsonl)).unwrap(),
             expected
         );
-    }
-
-    #[test]
-    fn text_stays_and_all_else_is_escaped() {
-        assert_eq!(escaped("é'\"世🦀".as_bytes()), "é'\"世🦀");
-        assert_eq!(escaped(b"a\\\t\n\x1b\x7f\xff\xbf"), r"a\\\t\n\x1b\x7f\xff\xbf");
-        // A control character of two bytes, a surrogate, and a character that is cut short.
-        assert_eq!(escaped(b"\xc2\x9b\xed\xa0\x80\xe4\xb8"), r"\xc2\x9b\xed\xa0\x80\xe4\xb8");
     }
 }

@@ -1,38 +1,14 @@
 //! The command line, as a user types it.
 
 mod server;
+mod typing;
 
-use std::process::{Command, Output};
+use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use server::{Server, ostraca};
-
-impl Server {
-    /// Arguments are separated by spaces; `_` within one stands for a space.
-    fn attempt(&self, line: &str) -> Output {
-        let arguments = line.split(' ').map(|word| word.replace('_', " "));
-        ostraca().args(arguments).args(["--endpoint", &self.address]).output().unwrap()
-    }
-
-    fn run(&self, line: &str) -> String {
-        let output = self.attempt(line);
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn assert_fails(&self, line: &str, cause: &str) {
-        assert_refused(self.attempt(line), cause);
-    }
-}
-
-fn assert_refused(output: Output, cause: &str) {
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        !output.status.success() && message.contains(cause),
-        "wanted {cause:?}, got {message:?}"
-    );
-}
+use typing::assert_refused;
 
 fn words(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -42,7 +18,7 @@ fn words(text: &str) -> String {
 fn rows_are_written_read_and_deleted() {
     let server = Server::start(&["--store", "memory://"]);
     server.run("table create t -f f:versions=2 -f g --split m");
-    for (timestamp, value) in [(1000, "old"), (2000, "mid"), (3000, "a=b:c_é")] {
+    for (timestamp, value) in [(1000, "old"), (2000, "mid"), (3000, "a=b:c~é")] {
         server.run(&format!("put t a f:q={value} --timestamp {timestamp}"));
     }
     server.run("put t z f:q=1 g:=2 --timestamp 0");
@@ -71,7 +47,7 @@ fn rows_are_written_read_and_deleted() {
 fn tables_groups_and_snapshots_are_managed() {
     let server = Server::start(&["--store", "memory://"]);
     server.run("table create t -f f -f gone");
-    server.run("table alter t --drop gone --add n:sum --update f:versions=1_or_age=7d");
+    server.run("table alter t --drop gone --add n:sum --update f:versions=1~or~age=7d");
     assert_eq!(
         words(&server.run("table describe t")),
         "FAMILY TYPE RULE f bytes versions=1 or age=7d n sum keep all"

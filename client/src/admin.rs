@@ -14,8 +14,7 @@ use ostraca_proto::v1::{
     ClusterStatus, CompactRequest, CreateSnapshotRequest, DrainRequest, GetStatusRequest,
     KeyRequest, MoveRequest, TableRequest,
 };
-use ostraca_proto::{Reply, from_status};
-use tonic::transport::Channel;
+use ostraca_proto::{Channel, Reply, from_status};
 
 use crate::{Client, Table};
 

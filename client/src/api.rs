@@ -4,9 +4,8 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::{Error, Result, limits};
 use ostraca_proto::data::bigtable_client::BigtableClient;
 use ostraca_proto::data::{Encoded, MutateRowsRequest, ReadRowsRequest};
-use ostraca_proto::from_status;
-use tonic::Status;
-use tonic::transport::Channel;
+use ostraca_proto::{Channel, from_status, routed};
+use tonic::{Request, Status};
 
 use crate::Client;
 
@@ -16,11 +15,23 @@ impl Client {
         BigtableClient::new(self.channel()).max_decoding_message_size(2 * limits::ROW_READ_BYTES)
     }
 
+    /// An endpoint with TLS may be Cloud Bigtable.
+    fn request<T>(&self, message: T, table: fn(&T) -> &String) -> Request<T> {
+        match self.0.is_encrypted {
+            true => routed("table_name", &table(&message).clone(), message),
+            false => Request::new(message),
+        }
+    }
+
     pub(crate) async fn read_rows(
         &self,
         request: ReadRowsRequest,
     ) -> Result<BoxStream<'static, Result<Encoded>>> {
-        let messages = self.data().read_rows(request).await.map_err(from_status)?;
+        let messages = self
+            .data()
+            .read_rows(self.request(request, |request| &request.table_name))
+            .await
+            .map_err(from_status)?;
         Ok(messages.into_inner().map_err(from_status).boxed())
     }
 
@@ -29,8 +40,12 @@ impl Client {
         request: MutateRowsRequest,
     ) -> Result<Vec<(usize, Error)>> {
         let (mut unanswered, mut failures) = (request.entries.len(), Vec::new());
-        let mut messages =
-            self.data().mutate_rows(request).await.map_err(from_status)?.into_inner();
+        let mut messages = self
+            .data()
+            .mutate_rows(self.request(request, |request| &request.table_name))
+            .await
+            .map_err(from_status)?
+            .into_inner();
         while let Some(message) = messages.message().await.map_err(from_status)? {
             unanswered = unanswered.saturating_sub(message.entries.len());
             for entry in message.entries {

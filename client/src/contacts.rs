@@ -8,11 +8,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use ostraca_model::{Error, Peer, Result};
 use ostraca_proto::control::node_client::NodeClient;
-use ostraca_proto::{PeerChannel, Routes, connect_to_peer, from_status};
+use ostraca_proto::{Channel, PeerChannel, Routes, connect_to_peer, from_status};
 use ostraca_runtime::Runtime;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tonic::transport::Channel;
 
 use crate::routing::Locator;
 

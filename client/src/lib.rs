@@ -48,8 +48,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use ostraca_runtime::{Outbox, Runtime};
-use tonic::transport::Channel;
+use ostraca_proto::Channel;
+use ostraca_runtime::{Outbox, Runtime, Secured, Tls};
 
 pub use bulk::BulkWriter;
 pub use filter::Filter;
@@ -78,6 +78,10 @@ pub struct Options {
     /// endpoint fails, and a write that is safe to repeat may have been applied despite
     /// [`ErrorKind::Unavailable`].
     pub through_gateway: bool,
+    /// The access token, if the cluster needs one.
+    pub token: Option<String>,
+    /// The PEM certificates that an `https://` endpoint is checked against, if not the system's.
+    pub ca_file: Option<std::path::PathBuf>,
     /// The clock and network to use, if not the real ones.
     pub runtime: Option<Runtime>,
 }
@@ -89,6 +93,8 @@ impl Default for Options {
             instance: "local".to_owned(),
             hold: Duration::from_secs(60),
             through_gateway: false,
+            token: None,
+            ca_file: None,
             runtime: None,
         }
     }
@@ -100,6 +106,7 @@ pub struct Client(Arc<Parts>);
 
 struct Parts {
     channel: Channel,
+    is_encrypted: bool,
     instance: String,
     hold: Duration,
     router: Arc<Router>,
@@ -108,7 +115,7 @@ struct Parts {
 }
 
 impl Client {
-    /// `endpoint` is any node's `HOST:PORT`. Connections are made on first use.
+    /// `endpoint` is any node's `HOST:PORT`, or `https://HOST:PORT` for TLS. Connections are made on first use.
     ///
     /// # Panics
     /// Outside a tokio runtime.
@@ -118,12 +125,20 @@ impl Client {
 
     /// Like [`Self::connect`].
     pub fn with_options(endpoint: &str, options: Options) -> Self {
-        let Options { project, instance, hold, through_gateway, runtime } = options;
-        let runtime = runtime.unwrap_or_else(|| Runtime::real(tokio::runtime::Handle::current()));
-        let channel = ostraca_proto::connect(&runtime, endpoint);
-        let contacts = Contacts::new(runtime.clone(), endpoint.to_owned(), channel.clone(), hold);
+        let Options { project, instance, hold, through_gateway, token, ca_file, runtime } = options;
+        let (tls, endpoint) = match endpoint.trim_end_matches('/').strip_prefix("https://") {
+            Some(address) if address.contains(':') => (true, address.to_owned()),
+            Some(host) => (true, format!("{host}:443")),
+            None => (false, endpoint.trim_start_matches("http://").to_owned()),
+        };
+        let transport = Secured { tls: tls.then(|| Tls::trusting(ca_file)), token };
+        let runtime =
+            runtime.unwrap_or_else(|| Runtime::over(transport, tokio::runtime::Handle::current()));
+        let channel = ostraca_proto::connect(&runtime, &endpoint);
+        let contacts = Contacts::new(runtime.clone(), endpoint, channel.clone(), hold);
         Self(Arc::new(Parts {
             channel,
+            is_encrypted: tls,
             instance: format!("projects/{project}/instances/{instance}"),
             hold,
             router: Router::new(runtime, Arc::new(contacts), None, Outbox::new(usize::MAX)),

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use ostraca_proto::data::mutation::{
-    AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation as Kind, SetCell,
+    AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, MergeToCell, Mutation as Kind,
+    SetCell,
 };
 use ostraca_proto::data::read_modify_write_rule::Rule;
 use ostraca_proto::data::{Idempotency, Value, value};
@@ -46,7 +47,6 @@ pub fn add(
     timestamp_micros: i64,
     input: i64,
 ) -> Mutation {
-    let value = |kind| Some(Value { r#type: None, kind: Some(kind) });
     Kind::AddToCell(AddToCell {
         family_name: family.to_owned(),
         column_qualifier: value(value::Kind::RawValue(qualifier.into())),
@@ -54,6 +54,26 @@ pub fn add(
         input: value(value::Kind::IntValue(input)),
     })
     .into()
+}
+
+/// Folds the value of another such cell into a cell of an aggregate family.
+pub fn merge(
+    family: &str,
+    qualifier: impl Into<Bytes>,
+    timestamp_micros: i64,
+    state: Bytes,
+) -> Mutation {
+    Kind::MergeToCell(MergeToCell {
+        family_name: family.to_owned(),
+        column_qualifier: value(value::Kind::RawValue(qualifier.into())),
+        timestamp: value(value::Kind::RawTimestampMicros(timestamp_micros)),
+        input: value(value::Kind::RawValue(state)),
+    })
+    .into()
+}
+
+fn value(kind: value::Kind) -> Option<Value> {
+    Some(Value { r#type: None, kind: Some(kind) })
 }
 
 /// Deletes a column's cells: all, or those in a range of timestamps.

@@ -81,9 +81,11 @@ fn to_backup(found: &TableSummary) -> Backup {
     }
 }
 
-/// A snapshot that was not made as a backup belongs to every cluster.
+/// A snapshot that was not made as a backup belongs to every cluster, or to none if it is a scan's.
 fn is_in_cluster(found: &TableSummary, cluster: &str) -> bool {
-    cluster == "-" || snapshot_of(&found.table).cluster.as_ref().is_none_or(|own| own == cluster)
+    let snapshot = snapshot_of(&found.table);
+    snapshot.scan_life_micros.is_none()
+        && (cluster == "-" || snapshot.cluster.as_ref().is_none_or(|own| own == cluster))
 }
 
 fn check_expiry(

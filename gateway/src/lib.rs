@@ -1,10 +1,11 @@
-//! The front door: Cloud Bigtable's gRPC services, and Ostraca's own admin service.
+//! The front door: Cloud Bigtable's gRPC services, Arrow Flight, and Ostraca's own admin service.
 //! It knows nothing of how a tablet stores rows.
 
 mod admission;
 mod backup_query;
 mod backups;
 mod data;
+mod flight;
 mod instance_admin;
 mod locator;
 mod operations;
@@ -18,6 +19,7 @@ mod tables;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ostraca_batch::Jobs;
 use ostraca_client::routing::Router;
 
 use ostraca_model::{CatalogChange, Error, ErrorKind, Result, TableName, limits};
@@ -26,9 +28,10 @@ use ostraca_proto::admin::bigtable_table_admin_server::BigtableTableAdminServer;
 use ostraca_proto::admin::operations_server::OperationsServer;
 use ostraca_proto::control::{LayoutChange, MasterClient, TableCommand, TableQuery, TableSummary};
 use ostraca_proto::data::bigtable_server::BigtableServer;
+use ostraca_proto::flight::flight_service_server::FlightServiceServer;
 use ostraca_proto::v1::admin_server::AdminServer;
 use ostraca_proto::{MasterLink, Repeat, Reply};
-use ostraca_runtime::Runtime;
+use ostraca_runtime::{Outbox, Runtime};
 
 use tonic::service::Routes;
 
@@ -39,12 +42,16 @@ use operations::Finished;
 /// How long an admin call waits for there to be a master. It outlasts a failover.
 const MASTER_HOLD: Duration = Duration::from_secs(20);
 
+/// A cheap handle.
+#[derive(Clone)]
 pub struct Gateway {
+    jobs: Arc<Jobs>,
+    outbox: Outbox,
     router: Arc<Router>,
     locator: Arc<ManifestLocator>,
     master: Arc<MasterLink>,
     runtime: Runtime,
-    operations: Finished,
+    operations: Arc<Finished>,
 }
 
 impl Gateway {
@@ -52,9 +59,19 @@ impl Gateway {
         router: Arc<Router>,
         locator: Arc<ManifestLocator>,
         master: Arc<MasterLink>,
+        jobs: Arc<Jobs>,
+        outbox: Outbox,
         runtime: Runtime,
     ) -> Arc<Self> {
-        Arc::new(Self { router, locator, master, runtime, operations: Finished::default() })
+        Arc::new(Self {
+            router,
+            locator,
+            master,
+            jobs,
+            outbox,
+            runtime,
+            operations: Arc::default(),
+        })
     }
 
     /// Ostraca's own admin service, without the Bigtable API.
@@ -67,7 +84,9 @@ impl Gateway {
         let data = BigtableServer::from_arc(self.clone()).max_decoding_message_size(largest);
         let tables =
             BigtableTableAdminServer::from_arc(self.clone()).max_decoding_message_size(largest);
+        let flight = FlightServiceServer::from_arc(self.clone()).max_decoding_message_size(largest);
         (self.clone().admin_routes(allowances))
+            .add_service(allowances.guard(flight))
             .add_service(allowances.guard(data))
             .add_service(allowances.guard(tables))
             .add_service(allowances.guard(BigtableInstanceAdminServer::from_arc(self.clone())))

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use ostraca_client::routing::Locator;
-use ostraca_manifest::Follower;
-use ostraca_model::{Error, Result, SessionId, TableName};
+use ostraca_manifest::{Follower, Manifest, TableEntry};
+use ostraca_model::{Error, Result, SessionId};
 use ostraca_proto::control::{ServedName, node_server};
 use ostraca_proto::{Reply, Routes, addressee, reply};
 use ostraca_runtime::{Latest, uninterrupted};
@@ -31,6 +31,16 @@ impl ManifestLocator {
         self.admitted.wait_for(|session| *session).await
     }
 
+    /// The table or snapshot that is served by this name, and the manifest that has it.
+    pub async fn entry(&self, name: &str) -> Result<(Arc<Manifest>, Arc<TableEntry>)> {
+        self.admitted().await;
+        let follower = self.follower.clone();
+        // Cut short, a large first read would start afresh for the next caller.
+        let manifest = uninterrupted(async move { follower.current().await }).await?;
+        let entry = manifest.served(name)?.clone();
+        Ok((manifest, entry))
+    }
+
     /// A call that names no session is for whoever is at this address.
     fn check_addressee<T>(&self, request: &Request<T>) -> Result<()> {
         match addressee(request) {
@@ -45,17 +55,8 @@ impl ManifestLocator {
 #[tonic::async_trait]
 impl Locator for ManifestLocator {
     async fn locate(&self, name: &str) -> Result<Routes> {
-        let snapshot = name.rsplit_once('@').filter(|(_, snapshot)| !snapshot.contains('/'));
-        let table: TableName = snapshot.map_or(name, |(table, _)| table).parse()?;
-        let (session, follower) = (self.admitted().await, self.follower.clone());
-        // Cut short, a large first read would start afresh for the next caller.
-        let manifest = uninterrupted(async move { follower.current().await }).await?;
-        let mut namesakes =
-            manifest.tables.values().filter(|entry| entry.table.name.id() == table.id());
-        let entry =
-            namesakes.find(|entry| entry.table.served_name().is_some_and(|served| served == name));
-        let entry =
-            entry.ok_or_else(|| Error::not_found(format!("table {name:.1200} not found")))?;
+        let session = self.admitted().await;
+        let (manifest, entry) = self.entry(name).await?;
 
         let stretches = entry.tablets.chunk_by(|a, b| a.owner == b.owner);
         let servers = &manifest.header.servers;

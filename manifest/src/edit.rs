@@ -33,6 +33,13 @@ pub enum ServerEdit {
         old: Vec<Tenure>,
         new: Vec<TabletMeta>,
     },
+    /// Ends a bulk load's round, unless it is over. The answer has those of the held tablets that
+    /// the load did not enter.
+    CallOffLoad {
+        round: u64,
+        table: TableId,
+        tablets: Vec<Tenure>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +101,11 @@ impl Manifest {
                     }
                     tablets.push(meta.clone());
                 }
+            }
+            ServerEdit::CallOffLoad { round, table, tablets: held } => {
+                self.header.load_round.take_if(|current| *current == round);
+                let now = self.tables.get(&table).into_iter().flat_map(|entry| &entry.tablets);
+                tablets.extend(now.filter(|tablet| held.contains(&tablet.tenure())).cloned());
             }
             ServerEdit::Reshape { table, old, new } => {
                 let range = RowRange {

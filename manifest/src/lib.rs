@@ -6,6 +6,7 @@
 mod edit;
 mod follower;
 mod garbage;
+mod load;
 mod pages;
 mod publisher;
 mod state;
@@ -15,6 +16,7 @@ mod tree;
 pub use edit::{Committed, ServerEdit, TabletEdit};
 pub use follower::{Follower, check_marked, open, switch_lock_service};
 pub use garbage::{Garbage, Objects};
+pub use load::{Delivery, Load, Totals};
 pub use pages::PageId;
 pub use publisher::{Publisher, Takeover};
 pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ostraca_model::{
-    Error, FileId, FileInfo, Incarnation, Peer, Result, RowRange, Slot, Table, TableId, TabletId,
+    Error, FileId, FileInfo, Incarnation, Peer, Result, RowRange, Slot, Table, TableId, TableName,
+    TabletId,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Garbage, TabletMeta};
+use crate::{Garbage, Load, TabletMeta};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Manifest {
@@ -34,6 +35,11 @@ pub struct Header {
     pub last_incarnation: Incarnation,
     pub servers: BTreeMap<Incarnation, Server>,
     pub garbage: Vec<Garbage>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub loads: BTreeMap<Incarnation, Load>,
+    /// The version in which the master began to hold tablets for a load, until that is decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_round: Option<u64>,
 }
 
 impl Header {
@@ -138,9 +144,21 @@ impl Manifest {
     }
 
     pub fn unpublished_files(&self) -> impl Iterator<Item = FileId> {
-        self.header.servers.iter().flat_map(|(&writer, server)| {
+        let of_servers = self.header.servers.iter().flat_map(|(&writer, server)| {
             server.unpublished_files.iter().map(move |&number| FileId { writer, number })
-        })
+        });
+        of_servers.chain(self.files_being_loaded())
+    }
+
+    /// The table or snapshot that data requests reach by this name.
+    pub fn served(&self, name: &str) -> Result<&Arc<TableEntry>> {
+        let snapshot = name.rsplit_once('@').filter(|(_, snapshot)| !snapshot.contains('/'));
+        let table: TableName = snapshot.map_or(name, |(table, _)| table).parse()?;
+        let mut namesakes =
+            self.tables.values().filter(|entry| entry.table.name.id() == table.id());
+        let entry =
+            namesakes.find(|entry| entry.table.served_name().is_some_and(|served| served == name));
+        entry.ok_or_else(|| Error::not_found(format!("table {name:.1200} not found")))
     }
 
     pub fn live_servers(&self) -> impl Iterator<Item = (Incarnation, &Server)> {

@@ -27,13 +27,16 @@ pub struct TabletMeta {
 /// One owner's spell with one tablet.
 pub type Tenure = (TabletId, Epoch);
 
-/// The output of one flush or compaction.
+/// The output of one flush or compaction, or part of a bulk load.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub written_micros: i64,
     pub lanes: Vec<Lane>,
     /// Set once a split has cut through one of its files.
     pub share: Option<Share>,
+    /// The sequence number of all its entries, if they were written before that was known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<SeqNo>,
 }
 
 /// The part of a run's files that a tablet may serve. The rest is another's, which may since
@@ -94,6 +97,48 @@ impl Run {
         self.share.as_ref().map(|share| share.range.clone()).unwrap_or_default()
     }
 
+    #[must_use]
+    pub fn stamped(mut self, seq: SeqNo) -> Self {
+        self.lanes.iter_mut().flat_map(|lane| &mut lane.files).for_each(|file| file.as_of = seq);
+        Self { stamp: Some(seq), ..self }
+    }
+
+    /// Takes in a run whose rows all come after its own.
+    pub fn extend(&mut self, next: Self) {
+        for lane in next.lanes {
+            let is_alike = |own: &&mut Lane| {
+                (&own.group, own.settings, &own.families)
+                    == (&lane.group, lane.settings, &lane.families)
+            };
+            match self.lanes.iter_mut().find(is_alike) {
+                Some(own) => own.files.extend(lane.files),
+                None => self.lanes.push(lane),
+            }
+        }
+    }
+
+    /// The part of it that serves `range`. `bytes_within` estimates how much of a file lies in a range.
+    pub(crate) fn clipped(
+        &self,
+        range: &RowRange,
+        bytes_within: impl Fn(&FileInfo, &RowRange) -> u64,
+    ) -> Self {
+        let range = self.range().intersect(range);
+        let is_within =
+            |file: &&FileInfo| !range.is_empty() && range.touches(&file.first_row, &file.last_row);
+        let clip = |lane: &Lane| Lane {
+            group: lane.group.clone(),
+            settings: lane.settings,
+            families: lane.families.clone(),
+            files: lane.files.iter().filter(is_within).cloned().collect(),
+        };
+        let lanes = self.lanes.iter().map(clip).filter(|lane| !lane.files.is_empty()).collect();
+        let run = Self { lanes, share: None, ..*self };
+        let is_shared = run.files().any(|file| !range.covers(&file.rows()));
+        let bytes = run.files().map(|file| bytes_within(file, &range)).sum();
+        Self { share: is_shared.then_some(Share { range, bytes }), ..run }
+    }
+
     pub(crate) fn retain_files(&mut self, keep: impl Fn(&FileInfo) -> bool) {
         self.lanes.iter_mut().for_each(|lane| lane.files.retain(&keep));
         self.lanes.retain(|lane| !lane.files.is_empty());
@@ -126,13 +171,7 @@ impl TabletMeta {
         let upper = (RowRange { start: key.clone(), end }, is_pinned);
         let part = |(range, is_pinned)| {
             let mut part = Self { range, is_pinned, ..self.clone() };
-            for run in &mut part.runs {
-                let range = run.range().intersect(&part.range);
-                run.retain_files(|file| !file.rows().intersect(&range).is_empty());
-                let is_shared = run.files().any(|file| !range.covers(&file.rows()));
-                let bytes = run.files().map(|file| bytes_within(file, &range)).sum();
-                run.share = is_shared.then_some(Share { range, bytes });
-            }
+            part.runs.iter_mut().for_each(|run| *run = run.clipped(&part.range, &bytes_within));
             part.drops.iter_mut().for_each(|drop| drop.range = drop.range.intersect(&part.range));
             part.drops.retain(|drop| !drop.range.is_empty());
             part.tidy();

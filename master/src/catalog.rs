@@ -29,7 +29,7 @@ impl Master {
         Ok(subject)
     }
 
-    /// Removes the snapshots and deleted tables whose time is up.
+    /// Removes the snapshots, deleted tables and bulk loads whose time is up.
     pub(crate) async fn expire_tables(&self) -> Result<()> {
         self.edit_catalog(|_| Ok(None)).await.map(drop)
     }
@@ -85,7 +85,14 @@ impl Catalog<'_> {
             CatalogChange::UndeleteTable { name } => self.undelete(&name)?,
             CatalogChange::CreateSnapshot { table, snapshot } => {
                 let source = live_table(self.manifest, &table)?.clone();
-                self.add_snapshot(&source, Snapshot { finished_micros: self.now, ..snapshot })?
+                let expires_micros = snapshot
+                    .scan_life_micros
+                    .map(|life| self.now + life)
+                    .or(snapshot.expires_micros);
+                self.add_snapshot(
+                    &source,
+                    Snapshot { finished_micros: self.now, expires_micros, ..snapshot },
+                )?
             }
             CatalogChange::CopySnapshot { source, copy } => {
                 let (source, Snapshot { started_micros, finished_micros, .. }) =
@@ -128,6 +135,8 @@ impl Catalog<'_> {
         for (_, id) in deleted.into_iter().rev().skip(limits::DELETED_TABLES) {
             tables.remove(&id);
         }
+        let loads = &mut self.manifest.header.loads;
+        loads.retain(|_, load| load.expires_micros > self.now && tables.contains_key(&load.table));
     }
 
     /// Adds a table with fresh ids. Its tablets get a new epoch, so their writes follow all that
@@ -197,7 +206,10 @@ impl Catalog<'_> {
     }
 
     fn delete_instance(&mut self, instance: &str) -> Result<()> {
-        if snapshots_of(self.manifest, instance).next().is_some() {
+        let is_kept = |snapshot: &Snapshot| snapshot.scan_life_micros.is_none();
+        if snapshots_of(self.manifest, instance)
+            .any(|entry| entry.table.snapshot().is_some_and(is_kept))
+        {
             return Err(Error::precondition(format!("{instance} still has backups or snapshots")));
         }
         let names = live_tables(self.manifest).map(|entry| entry.table.name.clone());
@@ -217,8 +229,17 @@ impl Catalog<'_> {
             return Err(Error::already_exists(format!("{} already exists", snapshot.name)));
         }
         let siblings = snapshots_of(self.manifest, &snapshot.name.instance);
-        let siblings = siblings.filter(|entry| entry.table.name == source.table.name).count();
-        check_quota("snapshots of a table", siblings, limits::SNAPSHOTS_PER_TABLE)?;
+        let is_for_scan = |snapshot: &Snapshot| snapshot.scan_life_micros.is_some();
+        let siblings = siblings.filter(|entry| {
+            entry.table.name == source.table.name
+                && entry.table.snapshot().is_some_and(is_for_scan) == is_for_scan(&snapshot)
+        });
+        match is_for_scan(&snapshot) {
+            true => check_quota("open scans of a table", siblings.count(), limits::SCANS_PER_TABLE),
+            false => {
+                check_quota("snapshots of a table", siblings.count(), limits::SNAPSHOTS_PER_TABLE)
+            }
+        }?;
         self.add(Table { role: Role::Snapshot(snapshot), ..source.table.clone() }, &source.tablets)
     }
 
@@ -307,7 +328,7 @@ fn deletion(entry: &TableEntry) -> Option<(i64, TableId)> {
     }
 }
 
-fn check_unprotected(table: &Table) -> Result<()> {
+pub fn check_unprotected(table: &Table) -> Result<()> {
     if table.options.deletion_protection {
         return Err(Error::precondition(format!(
             "table {} has deletion_protection set",
@@ -317,7 +338,7 @@ fn check_unprotected(table: &Table) -> Result<()> {
     Ok(())
 }
 
-fn check_quota(things: &str, existing: usize, limit: usize) -> Result<()> {
+pub fn check_quota(things: &str, existing: usize, limit: usize) -> Result<()> {
     if existing >= limit {
         return Err(Error::precondition(format!("the limit of {limit} {things} has been reached")));
     }

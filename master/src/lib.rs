@@ -9,6 +9,7 @@ mod balancer;
 mod catalog;
 mod garbage;
 mod layout;
+mod loads;
 pub mod log_store;
 mod membership;
 mod placement;
@@ -61,6 +62,7 @@ struct Parts {
     needs_placement: Notify,
     recovering: tokio::sync::Mutex<()>,
     sweeping: tokio::sync::Mutex<()>,
+    load_round: tokio::sync::Mutex<()>,
     /// Shared by the calls that cannot safely be sent again, so that stepping down waits for them.
     unrepeatable_calls: tokio::sync::RwLock<()>,
     connections: Mutex<BTreeMap<Incarnation, TabletServerClient>>,
@@ -105,6 +107,7 @@ impl Master {
             needs_placement: Notify::new(),
             recovering: Default::default(),
             sweeping: Default::default(),
+            load_round: Default::default(),
             unrepeatable_calls: Default::default(),
             connections: Mutex::default(),
             deposed: SetOnce::new(),

@@ -8,8 +8,8 @@ use ostraca_manifest::Follower;
 use ostraca_model::{Error, Result};
 use ostraca_proto::control::{
     CatalogChange, ClusterStatus, Collected, CommandByName, CommitAnswer, CommitRequest,
-    DrainRequest, GetStatusRequest, Incarnation, JoinRequest, LayoutByName, Loads, Opaque, Prefix,
-    Records, Registration, TableQuery, Tables, master_server,
+    DrainRequest, GetStatusRequest, Incarnation, JoinRequest, LayoutByName, LoadByName, Loads,
+    Opaque, Prefix, Records, Registration, TableQuery, Tables, master_server,
 };
 use ostraca_proto::{Reply, addressee, reply};
 use ostraca_runtime::{Backoff, Runtime};
@@ -151,6 +151,10 @@ impl master_server::Master for MasterSeat {
             master.change_layout(&name, &change).await
         })
         .await
+    }
+
+    async fn step_load(&self, request: Request<LoadByName>) -> Reply<u64> {
+        self.answer(request, Master::step_load).await
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<()> {

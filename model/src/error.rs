@@ -18,6 +18,9 @@ pub enum ErrorKind {
     AlreadyExists,
     FailedPrecondition,
     Unimplemented,
+    /// The call has no token, or one that is not known.
+    Unauthenticated,
+    PermissionDenied,
     /// The row with this key is too large to return whole.
     RowTooLarge(Bytes),
     /// Nothing was applied; try again.

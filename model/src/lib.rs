@@ -16,6 +16,7 @@ mod mutation;
 mod rows;
 mod schema;
 mod snapshot;
+pub mod text;
 mod version_rule;
 
 pub use catalog::{CatalogChange, RecordChange, Role, Table, TableName, TableOptions, check_id};

@@ -23,6 +23,10 @@ pub const TABLES_PER_INSTANCE: usize = 1_000;
 /// Beyond this many, the oldest deleted tables can no longer be undeleted.
 pub const DELETED_TABLES: usize = 1_000;
 pub const SNAPSHOTS_PER_TABLE: usize = 150;
+/// Those that scans have pinned are counted apart.
+pub const SCANS_PER_TABLE: usize = 1_000;
+pub const SPLITS_PER_SCAN: u64 = 100_000;
+pub const UNFINISHED_LOADS: usize = 1_000;
 pub const GROUPS: usize = 32;
 pub const INITIAL_SPLITS: usize = 10_000;
 pub const TOKEN_MIN_BYTES: usize = 8;

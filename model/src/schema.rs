@@ -27,6 +27,10 @@ pub enum Granularity {
 }
 
 impl Granularity {
+    pub fn step_micros(self) -> i64 {
+        if self == Self::Millis { 1000 } else { 1 }
+    }
+
     pub fn truncate(self, micros: i64) -> i64 {
         match self {
             Self::Millis => micros - micros % 1000,

@@ -43,6 +43,9 @@ pub struct Snapshot {
     pub cluster: Option<String>,
     /// The backup that it is a copy of.
     pub copied_from: Option<String>,
+    /// If it was made for a scan: how long it outlives its making, and each use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scan_life_micros: Option<i64>,
 }
 
 impl Snapshot {
@@ -54,6 +57,7 @@ impl Snapshot {
             expires_micros,
             cluster: None,
             copied_from: None,
+            scan_life_micros: None,
         }
     }
 }

@@ -33,6 +33,10 @@ pub type FileIds = Vec<FileId>;
 pub type Registration = Option<Incarnation>;
 pub type CommandByName = (TableName, TableCommand);
 pub type LayoutByName = (TableName, LayoutChange);
+pub type LoadByName = (TableName, LoadStep);
+pub type Number = u64;
+pub type Tenures = Vec<(TabletId, Epoch)>;
+pub type HoldOrder = Order<Hold>;
 pub type CommandOrder = Order<TableCommand>;
 pub type ReshapeOrder = Order<Reshape>;
 /// For each tablet of an order: false if it was not there to be worked on, or was busy.
@@ -80,7 +84,7 @@ pub type CommitAnswer = (u64, Opaque);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order<T> {
     pub table: TableId,
-    pub tablets: Vec<(TabletId, Epoch)>,
+    pub tablets: Tenures,
     pub what: T,
 }
 
@@ -105,6 +109,21 @@ pub enum Reshape {
     SplitByLoad,
     Merge,
     MoveTo(Incarnation),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LoadStep {
+    Begin,
+    Reserve { load: Incarnation, files: u64 },
+    Publish { load: Incarnation, delivery: Opaque },
+    Abort { load: Incarnation },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub round: u64,
+    /// After this the owner calls the round off.
+    pub limit: std::time::Duration,
 }
 
 /// What an operator asks for.

@@ -5,6 +5,7 @@ mod channel;
 pub mod codec;
 pub mod control;
 pub mod data;
+pub mod flight;
 mod master_link;
 mod mutate;
 mod peer;
@@ -17,7 +18,7 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/ostraca.v1.rs"));
 }
 
-pub use channel::{CONNECTION_WINDOW_BYTES, SCAN_WINDOW_BYTES, connect};
+pub use channel::{CONNECTION_WINDOW_BYTES, Channel, SCAN_WINDOW_BYTES, connect, routed};
 pub use master_link::{MasterLink, Repeat};
 pub use peer::{PeerChannel, addressee, connect_to_peer};
 pub use routes::Routes;

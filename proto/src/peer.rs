@@ -4,8 +4,9 @@ use ostraca_model::{Error, Peer, Result, SessionId};
 use ostraca_runtime::Runtime;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Channel;
 use tonic::{Request, Status};
+
+use crate::Channel;
 
 const HEADER: &str = "ostraca-session";
 

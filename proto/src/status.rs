@@ -13,7 +13,9 @@ pub fn reply<T>(result: Result<T, Error>) -> Reply<T> {
     result.map(tonic::Response::new).map_err(to_status)
 }
 
-const CODES: [(ErrorKind, Code); 9] = [
+const CODES: [(ErrorKind, Code); 11] = [
+    (ErrorKind::Unauthenticated, Code::Unauthenticated),
+    (ErrorKind::PermissionDenied, Code::PermissionDenied),
     (ErrorKind::InvalidArgument, Code::InvalidArgument),
     (ErrorKind::NotFound, Code::NotFound),
     (ErrorKind::AlreadyExists, Code::AlreadyExists),

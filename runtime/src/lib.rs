@@ -9,6 +9,7 @@ mod lease;
 mod outbox;
 mod quick;
 mod retry;
+mod secure;
 mod task;
 mod transport;
 
@@ -27,6 +28,7 @@ pub use lease::{Lease, Moment};
 pub use outbox::Outbox;
 pub use quick::QuickCalls;
 pub use retry::{Backoff, Patience};
+pub use secure::{Secured, Tls};
 use task::join;
 pub use task::{Task, apart, uninterrupted, unstalled};
 pub use transport::{Connection, Listener, Tcp, Transport};
@@ -50,11 +52,16 @@ enum Clock {
 impl Runtime {
     /// The system clock and TCP. Flushes and compactions run on `background`.
     pub fn real(background: Handle) -> Self {
+        Self::over(Tcp, background)
+    }
+
+    /// The same with another network.
+    pub fn over(transport: impl Transport + 'static, background: Handle) -> Self {
         Self(Arc::new(Parts {
             clock: Clock::System,
             random: Mutex::new(rand::make_rng()),
             background,
-            transport: Box::new(Tcp),
+            transport: Box::new(transport),
         }))
     }
 

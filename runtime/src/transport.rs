@@ -21,6 +21,15 @@ pub struct Listener {
 pub trait Transport: Send + Sync {
     async fn listen(&self, address: &str) -> io::Result<Listener>;
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>>;
+
+    fn is_encrypted(&self) -> bool {
+        false
+    }
+
+    /// What calls over it show as their bearer token.
+    fn token(&self) -> Option<&str> {
+        None
+    }
 }
 
 pub struct Tcp;

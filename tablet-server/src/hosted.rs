@@ -185,7 +185,7 @@ impl HostedTablet {
         }
         let free =
             meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
-        let crowding = policy::crowding(&meta.runs);
+        let crowding = self.tablet.crowding();
         policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), crowding)
             .filter(|runs| {
                 crowding >= MOST_RUNS - 1 || !policy::lie_side_by_side(&meta.runs[runs.clone()])

@@ -4,6 +4,7 @@
 mod activity;
 mod calls;
 mod commands;
+mod hold;
 mod hosted;
 mod load;
 mod maintenance;
@@ -37,6 +38,7 @@ pub struct TabletServer {
     master: Arc<MasterLink>,
     runtime: Runtime,
     call_budget: Arc<Budget>,
+    write_budget: Arc<Budget>,
     outbox: Outbox,
     session: RwLock<Option<Arc<Session>>>,
 }
@@ -58,7 +60,23 @@ impl TabletServer {
     ) -> Arc<Self> {
         let (call_budget, session) = (Budget::new(memory.request_bytes), RwLock::default());
         let outbox = Outbox::new(memory.outbox_bytes);
-        Arc::new(Self { store, log_store, memory, master, runtime, call_budget, outbox, session })
+        let write_budget = Budget::new(memory.memtable_bytes);
+        Arc::new(Self {
+            store,
+            log_store,
+            memory,
+            master,
+            runtime,
+            call_budget,
+            write_budget,
+            outbox,
+            session,
+        })
+    }
+
+    /// For memtables, and for what bulk loads have yet to store.
+    pub fn write_budget(&self) -> &Arc<Budget> {
+        &self.write_budget
     }
 
     /// For writes from other nodes and the Rust client.

@@ -123,7 +123,7 @@ impl Session {
         }
     }
 
-    async fn stop_and_flush(
+    pub async fn stop_and_flush(
         self: &Arc<Self>,
         tablets: &[Arc<HostedTablet>],
         why: &Error,

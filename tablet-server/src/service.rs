@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ostraca_proto::control::{
-    CommandOrder, FileIds, Motion, Obeyed, Opaque, ReshapeOrder, ServerReport, ServerStatus,
-    tablet_server_server,
+    CommandOrder, FileIds, HoldOrder, Motion, Obeyed, Opaque, ReshapeOrder, ServerReport,
+    ServerStatus, Tenures, tablet_server_server,
 };
 use ostraca_proto::{Reply, reply, to_status};
 use ostraca_runtime::uninterrupted;
@@ -29,6 +29,18 @@ impl tablet_server_server::TabletServer for TabletServer {
     async fn reshape(&self, request: Request<ReshapeOrder>) -> Reply<bool> {
         let session = self.addressed(&request).map_err(to_status)?;
         reply(uninterrupted(session.reshape(request.into_inner())).await)
+    }
+
+    async fn hold(&self, request: Request<HoldOrder>) -> Reply<Tenures> {
+        let session = self.addressed(&request).map_err(to_status)?;
+        reply(Ok(session.hold(request.into_inner()).await))
+    }
+
+    async fn end_hold(&self, request: Request<u64>) -> Reply<()> {
+        let (session, round) = (self.addressed(&request), *request.get_ref());
+        reply(
+            session.map(|session| session.ended_rounds.change(|ended| *ended = round.max(*ended))),
+        )
     }
 
     async fn ping(&self, request: Request<()>) -> Reply<()> {

@@ -10,7 +10,7 @@ use ostraca_manifest::{Committed, ServerEdit, Tenure};
 use ostraca_model::{Error, ErrorKind, FileId, Incarnation, Result, SessionId, Slot, TableId};
 use ostraca_proto::control::{CommitRequest, Opaque};
 use ostraca_proto::{MasterLink, Repeat};
-use ostraca_runtime::{Backoff, Budget, Latest, Lease, Outbox, Patience};
+use ostraca_runtime::{Backoff, Latest, Lease, Outbox, Patience};
 use ostraca_sstable::Files;
 use ostraca_store::Store;
 use ostraca_tablet::{RowLocks, Service, Shared};
@@ -38,6 +38,8 @@ pub struct Session {
     pub master: Arc<MasterLink>,
     pub hosting: RwLock<Hosting>,
     pub loading: Latest<Loading>,
+    /// The last round of a bulk load that the master has said is over.
+    pub ended_rounds: Latest<u64>,
     pub needs_maintenance: Notify,
     pub flush_room: Semaphore,
     pub compaction_room: Semaphore,
@@ -75,7 +77,7 @@ impl Session {
             lease,
             log: Log::start(log_store.as_ref().unwrap_or(store).clone(), incarnation),
             files: Files::new(store.clone(), memory.caches),
-            memtables: Budget::new(memory.memtable_bytes),
+            memtables: server.write_budget.clone(),
             row_locks: RowLocks::default(),
             file_bytes: memory.file_bytes,
         };
@@ -90,6 +92,7 @@ impl Session {
             master: server.master.clone(),
             hosting: RwLock::default(),
             loading: Latest::default(),
+            ended_rounds: Latest::default(),
             needs_maintenance: Notify::new(),
             flush_room: Semaphore::new(2 * JOB_SHARES),
             compaction_room: Semaphore::new(2 * JOB_SHARES),

@@ -1,19 +1,24 @@
 //! A cursor over one lane of files that shows only the rows which the tablet may serve from it.
 
 use ostraca_manifest::Run;
-use ostraca_model::{Entry, Key, Result, RowRange};
+use ostraca_model::{Entry, Key, Result, RowRange, SeqNo};
 use ostraca_sstable::Cursor;
 
 pub struct LaneCursor {
     pub cursor: Cursor,
     /// Needed only after a merge. Until then the tablet's own bounds keep reads inside a share.
     share: Option<RowRange>,
+    stamp: Option<SeqNo>,
 }
 
 impl LaneCursor {
     pub fn new(cursor: Cursor, run: &Run, tablet: &RowRange) -> Self {
         let share = run.share.as_ref().map(|share| &share.range);
-        Self { cursor, share: share.filter(|share| !share.covers(tablet)).cloned() }
+        Self {
+            cursor,
+            stamp: run.stamp,
+            share: share.filter(|share| !share.covers(tablet)).cloned(),
+        }
     }
 
     #[inline]
@@ -24,12 +29,17 @@ impl LaneCursor {
     /// Call this only where [`Self::key`] has found one.
     #[inline]
     pub fn entry(&self) -> Option<Entry<'_>> {
-        self.cursor.entry()
+        self.cursor.entry().map(|entry| Entry { key: self.stamped(entry.key), ..entry })
     }
 
     #[inline]
     pub fn key(&self) -> Option<Key<'_>> {
-        self.cursor.key().filter(|key| self.shows(key.row))
+        self.cursor.key().filter(|key| self.shows(key.row)).map(|key| self.stamped(key))
+    }
+
+    #[inline]
+    fn stamped<'a>(&self, key: Key<'a>) -> Key<'a> {
+        Key { seq: self.stamp.unwrap_or(key.seq), ..key }
     }
 
     #[inline]

@@ -3,24 +3,16 @@
 
 use std::ops::Range;
 
-use ostraca_manifest::{Lane, Run, TabletEdit, TabletMeta};
-use ostraca_model::filter::Skip;
-use ostraca_model::{Family, FamilyId, FileId, Group, KeyBuf, Result, RowRange, Schema, SeqNo};
-use ostraca_sstable::{Caching, Writer};
-use tokio::task::coop::consume_budget;
+use bytes::Bytes;
+use ostraca_manifest::{Run, TabletEdit, TabletMeta};
+use ostraca_model::{FileId, FileInfo, Result, Schema, SeqNo};
+use ostraca_sstable::Caching;
 
-use crate::Tablet;
 use crate::merge::{Merge, Source};
-use crate::resolver::{Resolver, Verdict, advance};
+use crate::resolver::Resolver;
+use crate::{FileNumbers, FileSink, RunWriter, Tablet};
 
-/// About what a stored entry takes beyond its column and value.
-const ENTRY_BYTES: usize = 16;
 const LARGE_FILE_BYTES: u64 = 1 << 20;
-
-/// Hands out names that the manifest has reserved.
-pub trait FileNumbers: Send {
-    fn next(&mut self) -> impl Future<Output = Result<FileId>> + Send;
-}
 
 impl Tablet {
     /// Writes out everything that was written before this call, or returns `None` if the files
@@ -33,12 +25,13 @@ impl Tablet {
         let input_bytes = frozen.iter().map(|memtable| memtable.size_bytes()).sum();
         let merge = Merge::new(frozen.iter().map(|m| Source::Memory(m.cursor())).collect());
         let resolver = Resolver::new(&view.schema, drops.clone(), flushed, None);
-        let output = RunWriter::new(self, &view.schema, input_bytes, flushed, numbers);
+        let output = self.run_writer(&view.schema, input_bytes, flushed);
         // With no files a tombstone has nothing left to hide. A replay may have begun from an
         // entry that an earlier try has since added to.
         let meta = &view.stored.meta;
         let keep_tombstones = !meta.runs.is_empty() || meta.log != meta.owner;
-        let run = output.write(merge, resolver, self.range(), keep_tombstones).await?;
+        let sink = &mut Output { tablet: self, numbers };
+        let run = output.write(merge, resolver, self.range(), keep_tombstones, sink).await?;
         Ok(Some(TabletEdit::Flush { run, drops, flushed }))
     }
 
@@ -66,131 +59,43 @@ impl Tablet {
         let mut cursors = stored.bulk_cursors(runs);
         let merge = Merge::new(cursors.iter_mut().map(Source::Files).collect());
         let input_bytes = inputs.iter().map(Run::bytes).sum::<u64>() as usize;
-        let output = RunWriter::new(self, &schema, input_bytes, meta.flushed, numbers);
+        let output = self.run_writer(&schema, input_bytes, meta.flushed);
+        let sink = &mut Output { tablet: self, numbers };
         Ok(Some(TabletEdit::Compact {
             inputs: inputs.to_vec(),
-            output: output.write(merge, resolver, self.range(), !is_oldest).await?,
+            output: output.write(merge, resolver, self.range(), !is_oldest, sink).await?,
             schema_version: schema.version,
         }))
     }
+
+    fn run_writer(&self, schema: &Schema, input_bytes: usize, as_of: SeqNo) -> RunWriter {
+        RunWriter::new(
+            schema,
+            input_bytes,
+            self.shared.file_bytes,
+            as_of,
+            self.shared.runtime.now_micros(),
+        )
+    }
 }
 
-/// Sorts entries into one lane for each locality group, and cuts those into files.
-struct RunWriter<'a, N> {
+/// Stores a tablet's own files.
+struct Output<'a, N> {
     tablet: &'a Tablet,
-
     numbers: &'a mut N,
-    as_of: SeqNo,
-    buffer_bytes: usize,
-    lanes: Vec<(Lane, Option<Writer>)>,
 }
 
-impl<'a, N: FileNumbers> RunWriter<'a, N> {
-    fn new(
-        tablet: &'a Tablet,
-        schema: &Schema,
-        input_bytes: usize,
-        as_of: SeqNo,
-        numbers: &'a mut N,
-    ) -> Self {
-        let shared = &*tablet.shared;
-        let lane = |group: Group<'_>| {
-            let tokens = (group.name == Group::DEFAULT).then(Family::tokens);
-            let families =
-                group.families.into_iter().chain(tokens).map(|family| family.id).collect();
-            Lane {
-                group: group.name.to_owned(),
-                settings: group.settings,
-                families,
-                files: Vec::new(),
-            }
-        };
-        let lanes = schema.groups().into_iter().map(lane).filter(|lane| !lane.families.is_empty());
-        let lanes: Vec<_> = lanes.map(|lane| (lane, None)).collect();
-        let buffer_bytes = input_bytes.min(shared.file_bytes) / 16 * 17 / lanes.len();
-        Self { tablet, numbers, as_of, buffer_bytes, lanes }
+impl<N: FileNumbers> FileNumbers for Output<'_, N> {
+    async fn next(&mut self) -> Result<FileId> {
+        self.numbers.next().await
     }
+}
 
-    async fn write(
-        mut self,
-        mut merge: Merge<'_>,
-        mut resolver: Resolver<'_>,
-        range: &RowRange,
-        keep_tombstones: bool,
-    ) -> Result<Run> {
-        let mut target = KeyBuf::default();
-        merge.open(range).await?;
-        while let Some(first) = merge.entry() {
-            resolver.start_row(first.key.row);
-            let mut row_bytes = 0;
-            while let Some(entry) = merge.entry().filter(|entry| resolver.is_in_row(entry)) {
-                let mut skip = Skip::Nothing;
-                row_bytes += ENTRY_BYTES + entry.key.column.len() + entry.value.len();
-                match resolver.judge(entry) {
-                    Verdict::Cell(family) => self.add(entry, Some(family.id)),
-                    Verdict::Tombstone(family) if keep_tombstones => {
-                        self.add(entry, family.map(|family| family.id));
-                    }
-                    Verdict::Tombstone(_) => {}
-                    Verdict::Hidden(further) => skip = further,
-                }
-                advance!(merge, resolver, skip, target);
-                // Files end between rows, so that a row is one read, unless it is too large for that.
-                if row_bytes >= self.tablet.shared.file_bytes / 8 {
-                    row_bytes = 0;
-                    self.make_room(Some(resolver.row())).await?;
-                }
-            }
-            self.make_room(None).await?;
-        }
-        for lane in 0..self.lanes.len() {
-            self.finish_file(lane, None).await?;
-        }
-        let lanes =
-            self.lanes.into_iter().map(|(lane, _)| lane).filter(|lane| !lane.files.is_empty());
-        Ok(Run {
-            written_micros: self.tablet.shared.runtime.now_micros(),
-            lanes: lanes.collect(),
-            share: None,
-        })
-    }
-
-    /// Stores the largest file if the lanes together hold a file's worth. `open_row` may go on.
-    async fn make_room(&mut self, open_row: Option<&[u8]>) -> Result<()> {
-        consume_budget().await;
-        let sizes =
-            self.lanes.iter().map(|(_, writer)| writer.as_ref().map_or(0, Writer::size_bytes));
-        if sizes.clone().sum::<usize>() >= self.tablet.shared.file_bytes {
-            let (largest, _) =
-                sizes.enumerate().max_by_key(|(_, size)| *size).expect("a lane has it");
-            Box::pin(self.finish_file(largest, open_row)).await?;
-        }
-        Ok(())
-    }
-
-    /// An entry with no family, a row tombstone, goes to every lane.
-    fn add(&mut self, entry: ostraca_model::Entry<'_>, family: Option<FamilyId>) {
-        for (lane, writer) in &mut self.lanes {
-            if family.is_none_or(|id| lane.families.contains(&id)) {
-                let writer =
-                    writer.get_or_insert_with(|| Writer::new(lane.settings, self.buffer_bytes));
-                writer.add(entry, family.unwrap_or_default());
-            }
-        }
-    }
-
-    async fn finish_file(&mut self, lane: usize, open_row: Option<&[u8]>) -> Result<()> {
-        let (lane, writer) = &mut self.lanes[lane];
-        if let Some(writer) = writer.take() {
-            let (info, content) = writer.finish(self.numbers.next().await?, self.as_of, open_row);
-            let files = &self.tablet.shared.files;
-            // A bulk load should not fill the page cache, at the cost of what is being read.
-            let is_bulk = self.tablet.is_unread() && info.bytes >= LARGE_FILE_BYTES;
-            files
-                .create(&info, content, if is_bulk { Caching::Bypass } else { Caching::Keep })
-                .await?;
-            lane.files.push(info);
-        }
-        Ok(())
+impl<N: FileNumbers> FileSink for Output<'_, N> {
+    async fn create(&mut self, info: &FileInfo, content: Bytes) -> Result<()> {
+        // A stream of writes should not fill the page cache, at the cost of what is being read.
+        let is_bulk = self.tablet.is_unread() && info.bytes >= LARGE_FILE_BYTES;
+        let caching = if is_bulk { Caching::Bypass } else { Caching::Keep };
+        self.tablet.shared.files.create(info, content, caching).await
     }
 }

@@ -133,6 +133,27 @@ impl Tablet {
         sink: &mut impl RowSink,
     ) -> Result<bool> {
         self.note_read(now_micros);
+        let end = view.read_page(self.range(), visible, scan, now_micros, sink).await?;
+        self.note_wasted_steps(end.dead_in_memory);
+        Ok(end.has_left)
+    }
+}
+
+pub(crate) struct PageEnd {
+    pub has_left: bool,
+    dead_in_memory: u64,
+}
+
+impl View {
+    pub(crate) async fn read_page(
+        &self,
+        bounds: &RowRange,
+        visible: SeqNo,
+        scan: &mut Scan,
+        now_micros: i64,
+        sink: &mut impl RowSink,
+    ) -> Result<PageEnd> {
+        let view = self;
         let still_fits = |kept: &Cursors| {
             Arc::ptr_eq(&kept.stored, &view.stored) && kept.schema_version == view.schema.version
         };
@@ -157,13 +178,12 @@ impl Tablet {
             scan,
             sink,
         };
-        page.read(self.range()).await?;
-        self.note_wasted_steps(page.dead_in_memory);
-        let has_left = !page.is_done();
+        page.read(bounds).await?;
+        let (has_left, dead_in_memory) = (!page.is_done(), page.dead_in_memory);
         drop(page);
         scan.is_long = cursors.lanes.iter().any(|lane| lane.cursor.is_in_long_scan());
         scan.cursors = Some(cursors).filter(|_| !has_left);
-        Ok(has_left)
+        Ok(PageEnd { has_left, dead_in_memory })
     }
 }
 
@@ -228,7 +248,7 @@ impl<S: RowSink> Page<'_, S> {
         if let std::task::Poll::Ready(opened) = poll!(&mut open) {
             return opened;
         }
-        if self.prefetched > 0 {
+        if self.prefetched > 0 || self.view.is_bulk {
             return open.await;
         }
         self.scan.has_waited = true;

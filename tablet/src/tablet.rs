@@ -114,7 +114,8 @@ impl Tablet {
     /// It starts out closed.
     pub fn open(meta: Arc<TabletMeta>, schema: Arc<Schema>, shared: Arc<Shared>) -> Self {
         let memtables = vec![Arc::new(Memtable::new(&shared.memtables))];
-        let view = View { schema, memtables, stored: Stored::open(meta.clone(), &shared.files) };
+        let stored = Stored::open(meta.clone(), &shared.files);
+        let view = View { schema, memtables, stored, is_bulk: false };
         Self {
             tenure: meta.tenure(),
             range: meta.range.clone(),

@@ -19,6 +19,8 @@ pub struct View {
     /// Newest first. The first takes the writes.
     pub memtables: Vec<Arc<Memtable>>,
     pub stored: Arc<Stored>,
+    /// Whether reads go past the caches.
+    pub is_bulk: bool,
 }
 
 /// One version of a tablet's manifest entry, with its files open.
@@ -61,8 +63,11 @@ impl View {
             ends.is_some_and(|(first, last)| rows.touches(&first.first_row, &last.last_row))
         };
         let cursor = |(run, lane, files): (&Run, &Lane, &Arc<[Arc<File>]>)| {
-            let in_memory = self.schema.group_settings(&lane.group).in_memory;
-            let access = if in_memory { Access::Resident } else { Access::Cached };
+            let access = match self.schema.group_settings(&lane.group).in_memory {
+                _ if self.is_bulk => Access::Bulk,
+                true => Access::Resident,
+                false => Access::Cached,
+            };
             if !scope.limits_time() {
                 return self.stored.cursor(run, files.clone(), access);
             }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use ostraca_client::mutations;
 use ostraca_manifest::{
-    Follower, Lane, Objects, RangeDrop, Run, Server, Share, TableEntry, TabletMeta, Takeover,
+    Follower, Lane, Load, Objects, RangeDrop, Run, Server, Share, TableEntry, TabletMeta, Takeover,
+    Totals,
 };
 use ostraca_model::*;
 use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
@@ -145,6 +146,7 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
                 written_micros: 4,
                 lanes: vec![lane],
                 share: Some(Share { range: RowRange::default(), bytes: 7 }),
+                stamp: Some(SeqNo::MIN.next()),
             }],
             drops,
             ..Default::default()
@@ -157,6 +159,16 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
             .header
             .servers
             .insert(Incarnation(1), Server { unpublished_files: [1].into(), ..Default::default() });
+        let published = Some(Totals { records: 3, cells: 4 });
+        let load = Load {
+            table: TableId(1),
+            started_micros: 1,
+            expires_micros: 2,
+            reserved_files: 0,
+            published,
+        };
+        (manifest.header.loads, manifest.header.load_round) =
+            ([(Incarnation(2), load)].into(), Some(5));
         manifest.discard(Objects::Log { log: Incarnation(1), slots: Slot(0)..Slot(1) });
         Ok(())
     });

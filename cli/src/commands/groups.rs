@@ -20,7 +20,7 @@ pub enum Command {
         /// Move this family into the group; may be repeated
         #[arg(long = "family", short, value_name = "NAME")]
         families: Vec<String>,
-        /// What a point read fetches, before compression [new groups: 8KiB]
+        /// What a point read fetches, before compression [new groups: 4KiB]
         #[arg(long, value_name = "SIZE")]
         block_size: Option<ByteSize>,
         /// [new groups: lz4]

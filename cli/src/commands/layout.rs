@@ -5,7 +5,7 @@ use bytes::Bytes;
 use clap::Args;
 use ostraca_client::Client;
 
-use super::rows::bytes;
+use super::selection::bytes;
 
 #[derive(Args)]
 pub struct Boundaries {

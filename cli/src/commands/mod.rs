@@ -3,17 +3,23 @@
 mod groups;
 mod layout;
 mod rows;
+mod selection;
 mod snapshots;
 mod status;
 mod tables;
+mod target;
+mod transfer;
 
 use std::io::{Write, stdout};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use ostraca_client::{Client, Options};
+use ostraca_client::Client;
 use ostraca_proto::v1::{CollectGarbageRequest, DiscardFileRequest};
 use ostraca_runtime::Runtime;
+use tokio::runtime::Builder;
+
+use target::Target;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -28,6 +34,12 @@ pub enum Command {
     Scan(Aimed<rows::Scan>),
     /// Delete a row, some of its columns, or many rows
     Delete(Aimed<rows::Delete>),
+    /// Write a consistent copy of a table's cells as Parquet, JSON Lines or CSV
+    Export(Aimed<transfer::Export>),
+    /// Load files into a table, all or nothing
+    Import(Aimed<transfer::Import>),
+    /// Copy a table and its schema from one Bigtable endpoint to another
+    Copy(Aimed<transfer::Copy>),
     /// Write a table's memtables to SSTables
     Flush(Aimed<OneTable>),
     /// Flush a table and merge its SSTables
@@ -50,23 +62,6 @@ pub enum Command {
     Drain(Aimed<layout::Drain>),
     /// Show the servers, the tables, and the tablets that are in motion
     Status(Aimed<status::Status>),
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Server")]
-pub struct Target {
-    /// Any node's address
-    #[arg(long, global = true, env = "BIGTABLE_EMULATOR_HOST", default_value = crate::serve::DEFAULT_ADDRESS, value_name = "HOST:PORT")]
-    endpoint: String,
-    /// The project that table names belong to
-    #[arg(long, global = true, default_value = "local")]
-    project: String,
-    /// The instance that table names belong to
-    #[arg(long, global = true, default_value = "local")]
-    instance: String,
-    /// Reach rows through the endpoint, where the other nodes' addresses cannot be reached
-    #[arg(long, global = true, env = "OSTRACA_THROUGH_GATEWAY")]
-    through_gateway: bool,
 }
 
 /// A command's own arguments, and the server to send it to.
@@ -105,18 +100,23 @@ pub struct Discard {
 }
 
 pub fn run(command: Command) -> Result<()> {
-    let threads = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    threads.block_on(dispatch(command, Runtime::real(threads.handle().clone())))
+    let mut threads = match command {
+        Command::Export(_) | Command::Copy(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let threads = threads.enable_all().build()?;
+    let outcome = threads.block_on(dispatch(command, Runtime::real(threads.handle().clone())));
+    // An import that has failed may still be waiting for input.
+    threads.shutdown_background();
+    outcome
 }
 
 async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
-    let client = |Target { endpoint, project, instance, through_gateway }| {
-        Client::with_options(
-            &endpoint,
-            Options { project, instance, through_gateway, ..Options::default() },
-        )
-    };
+    let client = Target::client;
     match command {
+        Command::Export(Aimed { own, target }) => own.run(client(target), runtime).await,
+        Command::Import(Aimed { own, target }) => own.run(client(target), runtime).await,
+        Command::Copy(Aimed { own, target }) => own.run(target).await,
         Command::Table(Aimed { own, target }) => own.command.run(client(target)).await,
         Command::Put(Aimed { own, target }) => own.run(client(target)).await,
         Command::Get(Aimed { own, target }) => own.run(client(target)).await,

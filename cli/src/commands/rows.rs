@@ -1,35 +1,16 @@
-//! `put`, `get`, `scan` and `delete`. Keys, qualifiers and values are the argument's own bytes.
-
-use std::ffi::OsString;
+//! `put`, `get`, `scan` and `delete`.
 use std::io::{Write, stdout};
-use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use clap::builder::{OsStringValueParser, TypedValueParser};
+
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
-use ostraca_client::{Client, Filter, Query, mutations};
-use ostraca_model::RowRange;
+use ostraca_client::{Client, Query, mutations};
+use ostraca_model::text::unescaped;
 
+use super::selection::{Cells, Rows, bytes, micros, parse_column, raw, split_at_first};
 use crate::output::{Format, write_row};
-
-pub fn bytes() -> impl TypedValueParser<Value = Bytes> {
-    OsStringValueParser::new().map(|text: OsString| text.into_vec().into())
-}
-
-fn split_at_first(text: &Bytes, separator: u8) -> (Bytes, Option<Bytes>) {
-    match text.iter().position(|&byte| byte == separator) {
-        Some(at) => (text.slice(..at), Some(text.slice(at + 1..))),
-        None => (text.clone(), None),
-    }
-}
-
-/// `FAMILY` or `FAMILY:QUALIFIER`.
-fn parse_column(text: &Bytes) -> (String, Option<Bytes>) {
-    let (family, qualifier) = split_at_first(text, b':');
-    (String::from_utf8_lossy(&family).into_owned(), qualifier)
-}
 
 #[derive(Args)]
 pub struct Put {
@@ -37,10 +18,10 @@ pub struct Put {
     #[arg(value_parser = bytes())]
     row: Bytes,
     /// The qualifier ends at the first `=`
-    #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE", value_parser = bytes())]
+    #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE", value_parser = raw())]
     cells: Vec<Bytes>,
-    /// Microseconds since 1970 [default: the server's clock]
-    #[arg(long, value_name = "MICROS", value_parser = clap::value_parser!(i64).range(0..))]
+    /// Microseconds since 1970, or such as 2024-05-01T12:00:00Z [default: the server's clock]
+    #[arg(long, value_name = "TIME", value_parser = micros)]
     timestamp: Option<i64>,
 }
 
@@ -54,9 +35,9 @@ impl Put {
             let (qualifier, value) = qualifier.zip(value).with_context(malformed)?;
             Ok(mutations::set(
                 &family,
-                qualifier,
+                unescaped(&qualifier)?,
                 self.timestamp.unwrap_or(mutations::SERVER_TIME),
-                value,
+                unescaped(&value)?,
             ))
         };
         let cells = self.cells.iter().map(set).collect::<Result<_>>()?;
@@ -68,12 +49,8 @@ impl Put {
 struct Reading {
     /// A table, or TABLE@SNAPSHOT
     table: String,
-    /// Only this family or column; may be repeated
-    #[arg(long = "column", short, value_name = "FAMILY[:QUALIFIER]", value_parser = bytes())]
-    columns: Vec<Bytes>,
-    /// Only the newest N cells of each column
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
-    versions: Option<i32>,
+    #[command(flatten)]
+    cells: Cells,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -81,17 +58,7 @@ struct Reading {
 impl Reading {
     /// Returns how many rows it printed.
     async fn print(self, client: Client, query: Query) -> Result<usize> {
-        let mut columns: Vec<_> = self.columns.iter().map(parse_column).collect();
-        // A column that is asked for twice, or with its whole family, is still printed once.
-        columns.sort();
-        columns
-            .dedup_by(|later, kept| later.0 == kept.0 && (kept.1.is_none() || later.1 == kept.1));
-        let columns = columns.into_iter().map(|(family, qualifier)| match qualifier {
-            Some(qualifier) => Filter::new().column(&family, qualifier),
-            None => Filter::new().family(&family),
-        });
-        let filter = if columns.len() > 0 { Filter::new().any_of(columns) } else { Filter::new() };
-        let filter = self.versions.into_iter().fold(filter, Filter::latest);
+        let filter = self.cells.filter();
 
         let mut batches = client.table(&self.table).scan_batches(query.filter(filter));
         let (mut text, mut printed) = (Vec::new(), 0);
@@ -125,15 +92,8 @@ impl Get {
 pub struct Scan {
     #[command(flatten)]
     reading: Reading,
-    /// Only rows whose keys start with this
-    #[arg(long, value_parser = bytes(), conflicts_with_all = ["start", "end"])]
-    prefix: Option<Bytes>,
-    /// The first key
-    #[arg(long, value_name = "KEY", value_parser = bytes())]
-    start: Option<Bytes>,
-    /// The first key that is left out
-    #[arg(long, value_name = "KEY", value_parser = bytes())]
-    end: Option<Bytes>,
+    #[command(flatten)]
+    rows: Rows,
     /// At most this many rows
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     limit: Option<i64>,
@@ -144,9 +104,7 @@ pub struct Scan {
 
 impl Scan {
     pub async fn run(self, client: Client) -> Result<()> {
-        let end = self.end.filter(|end| !end.is_empty());
-        let between = RowRange { start: self.start.unwrap_or_default(), end };
-        let query = Query::range(self.prefix.map_or(between, RowRange::prefix));
+        let query = Query::range(self.rows.range());
         self.reading
             .print(client, query.limit(self.limit.unwrap_or(0)).reversed(self.reverse))
             .await

@@ -12,7 +12,7 @@ use ostraca_proto::admin::{
 };
 use ostraca_proto::v1::TableRequest;
 
-use super::rows::bytes;
+use super::selection::bytes;
 use crate::family_spec::{FamilySpec, aggregator_text, rule_text};
 use crate::output::print_table;
 

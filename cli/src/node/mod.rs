@@ -10,6 +10,7 @@ mod stay;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ostraca_batch::{Jobs, Memory};
 use ostraca_client::routing::{Locator, Router};
 use ostraca_gateway::{Allowances, Gateway, Intake, ManifestLocator};
 use ostraca_locks::LockService;
@@ -156,10 +157,22 @@ impl Parts {
             self.runtime.clone(),
             self.locator.clone(),
             Some(self.tablets.clone()),
-            answers,
+            answers.clone(),
         );
-        let gateway =
-            Gateway::new(router, self.locator.clone(), self.master.clone(), self.runtime.clone());
+        let for_jobs = Memory {
+            read_bytes: memory.batch_read_bytes,
+            load_bytes: memory.load_bytes,
+            writes: self.tablets.write_budget().clone(),
+        };
+        let jobs = Jobs::new(&self.master_settings.store, for_jobs, self.runtime.clone());
+        let gateway = Gateway::new(
+            router,
+            self.locator.clone(),
+            self.master.clone(),
+            jobs,
+            answers,
+            self.runtime.clone(),
+        );
         // A node without the role still answers for the cluster's state.
         let public = if self.roles.gateway {
             gateway.routes(&clients)
