@@ -59,6 +59,7 @@ const INSTANCE_ADMIN: &Rpcs = &[
     ("ListAppProfiles", "ListAppProfilesRequest", "ListAppProfilesResponse"),
     ("UpdateAppProfile", "UpdateAppProfileRequest", "Operation"),
     ("DeleteAppProfile", "DeleteAppProfileRequest", "Empty"),
+    ("ListHotTablets", "ListHotTabletsRequest", "ListHotTabletsResponse"),
 ];
 
 const OPERATIONS: &Rpcs = &[
@@ -93,6 +94,7 @@ const MASTER: &Rpcs = &[
     ("RunOnTable", "CommandByName", "Empty"),
     ("CollectGarbage", "Empty", "Collected"),
     ("GetStatus", "GetStatusRequest", "ClusterStatus"),
+    ("GetHeat", "Empty", "Heat"),
 ];
 
 const TABLET_SERVER: &Rpcs = &[
@@ -106,7 +108,16 @@ const TABLET_SERVER: &Rpcs = &[
     ("GetStatus", "Empty", "ServerReport"),
 ];
 
-const NODE: &Rpcs = &[("Locate", "ServedName", "Routes"), ("Ping", "Empty", "Empty")];
+const NODE: &Rpcs = &[
+    ("Locate", "ServedName", "Routes"),
+    ("Ping", "Empty", "Empty"),
+    ("GetCalls", "Empty", "AllCallCounts"),
+];
+
+const HEALTH: &Rpcs = &[
+    ("Check", "HealthCheckRequest", "HealthCheckResponse"),
+    ("Watch", "HealthCheckRequest", "*HealthCheckResponse"),
+];
 
 const ROWS: &Rpcs = &[
     ("ReadPipe", "*Call", "*Answer"),
@@ -115,7 +126,13 @@ const ROWS: &Rpcs = &[
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut paths = Vec::new();
+    let mut service = |name: &str, module, codec, rpcs: &Rpcs| {
+        paths.extend(rpcs.iter().map(|(route, ..)| format!("/{name}/{route}")));
+        service(name, module, codec, rpcs)
+    };
     Builder::new().build_transport(false).compile(&[
+        service("grpc.health.v1.Health", "health", "Protobuf", HEALTH),
         service("google.bigtable.v2.Bigtable", "data", "Protobuf", DATA),
         service("google.bigtable.admin.v2.BigtableTableAdmin", "admin", "Protobuf", TABLE_ADMIN),
         service(
@@ -133,12 +150,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     ]);
 
     println!("cargo::rerun-if-changed=ostraca.proto");
+    let own = protox::compile(["ostraca.proto"], ["."])?;
+    for service in own.file.iter().flat_map(|file| &file.service) {
+        paths.extend(
+            service
+                .method
+                .iter()
+                .map(|method| format!("/ostraca.v1.{}/{}", service.name(), method.name())),
+        );
+    }
+    std::fs::write(std::env::var("OUT_DIR")? + "/paths.rs", format!("&{paths:?}"))?;
     tonic_prost_build::configure()
         .build_transport(false)
         .codec_path("crate::codec::Protobuf")
         .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
         .enum_attribute("Motion", "#[derive(serde::Serialize, serde::Deserialize)]")
-        .compile_fds(protox::compile(["ostraca.proto"], ["."])?)?;
+        .compile_fds(own)?;
     Ok(())
 }
 

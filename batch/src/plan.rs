@@ -137,6 +137,7 @@ impl Scan {
             ranges: Some(ranges),
             columns: self.columns.clone(),
             key: self.key.clone(),
+            visible: self.visible.clone(),
             ..*self
         }
     }

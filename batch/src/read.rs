@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use futures::stream::{self, BoxStream, StreamExt};
 use ostraca_manifest::{TableEntry, Tenure};
-use ostraca_model::filter::{Evaluator, Filter};
+use ostraca_model::filter::Evaluator;
 use ostraca_model::{Result, RowRange, RowSink, Schema};
 use ostraca_tablet::Frozen;
 
@@ -34,19 +34,13 @@ impl Scan {
 }
 
 impl Jobs {
-    /// `visible` is applied before the split's own filter. The table's files must stay meanwhile, as
-    /// a snapshot's do.
+    /// The table's files must stay meanwhile, as a snapshot's do.
     pub fn read(
         self: &Arc<Self>,
         entry: Arc<TableEntry>,
         split: &Scan,
-        visible: Option<Filter>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (table, own) = (&entry.table, split.filter());
-        let filter = match visible {
-            Some(visible) => Filter::Chain(vec![visible, own]),
-            None => own,
-        };
+        let (table, filter) = (&entry.table, split.filter());
         let reading = Reading {
             jobs: self.clone(),
             schema: Arc::new(table.schema.clone()),

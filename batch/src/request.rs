@@ -5,7 +5,7 @@ use std::ops::Bound::{Included, Unbounded};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use ostraca_model::filter::Filter;
+use ostraca_model::filter::{Filter, Pattern, any_of};
 use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet, TimeRange};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,9 @@ pub struct Scan {
     pub key: Option<Key>,
     pub splits: Option<std::num::NonZeroU32>,
     pub keep_seconds: Option<std::num::NonZeroU32>,
+    /// The only families that its reader may see, as the server has found.
+    #[serde(skip)]
+    pub visible: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -151,7 +154,14 @@ impl Scan {
         let times = TimeRange { start: self.start_micros.unwrap_or(0), end: self.end_micros };
         let versions =
             if self.shape == Shape::Rows { Some(1) } else { self.versions.map(u32::from) };
+        let visible = |names: &Vec<String>| {
+            Filter::Family(
+                Pattern::new(any_of(names.iter().map(String::as_str)).as_bytes())
+                    .expect("it is valid"),
+            )
+        };
         let steps = [
+            self.visible.as_ref().map(visible),
             (!columns.is_empty()).then_some(Filter::Interleave(columns)),
             (times != TimeRange::default()).then_some(Filter::Timestamps(times)),
             versions.map(Filter::ColumnLimit),

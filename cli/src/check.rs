@@ -25,6 +25,8 @@ pub struct Flags {
     /// First give up this damaged log object, and with it the writes that it held
     #[arg(long, value_name = "OBJECT")]
     discard_log: Option<String>,
+    #[command(flatten)]
+    consent: crate::confirm::Consent,
 }
 
 #[tokio::main]
@@ -34,6 +36,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let open = |location: &String| open_existing(location, options, &runtime);
     let (store, log_store) = (open(&flags.store)?, flags.log_store.as_ref().map(open).transpose()?);
     if let Some(object) = &flags.discard_log {
+        flags.consent.ask(&format!("give up {object} and the writes in it"))?;
         fsck::discard_log_object(&store, log_store.as_ref(), object).await?;
     }
     let (report, mut out) = (fsck::check(&store, log_store.as_ref()).await?, stdout());

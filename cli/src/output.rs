@@ -1,21 +1,19 @@
-//! How rows and listings are printed.
+//! How rows, sizes, times and progress are shown.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use ostraca_model::text::escaped;
 use ostraca_model::text::write_escaped;
-use ostraca_model::{Cell, Row};
+use ostraca_model::{Cell, OwnedCell, Row};
 use ostraca_transfer::write_cell_json;
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    /// Aligned, with times in UTC and long values cut short
+    Table,
     /// A line for each cell: row, column, timestamp and value, separated by tabs
-    #[default]
     Text,
     /// A JSON object for each cell
     Jsonl,
@@ -23,11 +21,24 @@ pub enum Format {
     Raw,
 }
 
-pub fn write_row(out: &mut Vec<u8>, format: Format, row: &Row) -> io::Result<()> {
-    for cell in &row.cells {
+const SHOWN_VALUE_BYTES: usize = 200;
+
+/// A table's header is written if these rows are the first.
+pub fn write_rows(
+    out: &mut Vec<u8>,
+    format: Format,
+    rows: &[Row],
+    are_first: bool,
+) -> io::Result<()> {
+    let cells = rows.iter().flat_map(|row| row.cells.iter().map(move |cell| (row, cell)));
+    if format == Format::Table && !rows.is_empty() {
+        let header = are_first.then(|| ["ROW", "COLUMN", "TIME", "VALUE"].map(str::to_owned));
+        return writeln!(out, "{}", crate::listing::table(header, cells.map(table_line)));
+    }
+    for (row, cell) in cells {
         match format {
             Format::Raw => out.write_all(&cell.value)?,
-            Format::Text => {
+            Format::Text | Format::Table => {
                 write_escaped(out, &row.key);
                 write!(out, "\t{}:", cell.family)?;
                 write_escaped(out, &cell.qualifier);
@@ -48,13 +59,18 @@ pub fn write_row(out: &mut Vec<u8>, format: Format, row: &Row) -> io::Result<()>
     Ok(())
 }
 
-/// What to add to a JSON member's name, and its text. Bytes that are not UTF-8 go under the name
-/// with `_base64` added, so none is ever altered.
-pub fn json_member(bytes: &[u8]) -> (&'static str, Cow<'_, str>) {
-    str::from_utf8(bytes).map_or_else(
-        |_| ("_base64", BASE64_STANDARD.encode(bytes).into()),
-        |text| ("", text.into()),
-    )
+fn table_line((row, cell): (&Row, &OwnedCell)) -> [String; 4] {
+    let mut value = escaped(&cell.value[..cell.value.len().min(SHOWN_VALUE_BYTES)]);
+    if cell.value.len() > SHOWN_VALUE_BYTES {
+        value += &format!("… ({})", size_text(cell.value.len() as u64));
+    }
+    let column = format!("{}:{}", cell.family, escaped(&cell.qualifier));
+    [
+        escaped(&row.key),
+        column,
+        humantime::format_rfc3339_millis(system_time(cell.timestamp)).to_string(),
+        value,
+    ]
 }
 
 /// Like all progress, it shows only on a terminal, and goes when it is dropped.
@@ -73,16 +89,8 @@ pub fn row_counter() -> ProgressBar {
     progress("{spinner} {human_pos} rows, {elapsed}")
 }
 
-pub fn print_table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    writeln!(io::stdout(), "{}", table.trim_fmt())
+pub fn spinner(doing: &'static str) -> ProgressBar {
+    progress("{spinner} {msg}, {elapsed}").with_message(doing)
 }
 
 pub fn size_text(bytes: u64) -> String {
@@ -90,15 +98,16 @@ pub fn size_text(bytes: u64) -> String {
 }
 
 pub fn time_text(micros: i64) -> String {
-    // The last second that RFC 3339 can write.
-    let seconds = (micros / 1_000_000).clamp(0, 253_402_300_799);
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds as u64)).to_string()
+    humantime::format_rfc3339_seconds(system_time(micros)).to_string()
+}
+
+fn system_time(micros: i64) -> SystemTime {
+    const LAST_IN_RFC_3339: i64 = 253_402_300_799_999_999;
+    UNIX_EPOCH + Duration::from_micros(micros.clamp(0, LAST_IN_RFC_3339) as u64)
 }
 
 #[cfg(test)]
 mod tests {
-    use ostraca_model::OwnedCell;
-
     use super::*;
 
     #[test]
@@ -113,7 +122,7 @@ mod tests {
         let row = Row { key: "a\tb\\\n".into(), cells: vec![cell] };
         let shown = |format| {
             let mut out = Vec::new();
-            write_row(&mut out, format, &row).unwrap();
+            write_rows(&mut out, format, std::slice::from_ref(&row), true).unwrap();
             String::from_utf8(out).unwrap()
         };
         assert_eq!(shown(Format::Text), "a\\tb\\\\\\n\tf:é\"\t5\t\\xff\\x1b[0m\n");

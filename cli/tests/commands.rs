@@ -35,11 +35,11 @@ fn rows_are_written_read_and_deleted() {
     server.run("delete t z");
     server.assert_fails("get t z", "no cells found");
     server.assert_fails("delete t", "required");
-    server.assert_fails("delete t --prefix=", "non-empty");
+    server.assert_fails("delete t --prefix= --yes", "non-empty");
     server.assert_fails("put t a f:q=1 h:q=2", "column family not found: \"h\"");
     server.assert_fails("put t a f=1", "FAMILY:QUALIFIER=VALUE");
     assert_eq!(server.run("scan t --format raw"), "a=b:c émid");
-    server.run("delete t --all");
+    server.run("delete t --all --yes");
     assert_eq!(server.run("scan t"), "");
 }
 
@@ -47,7 +47,7 @@ fn rows_are_written_read_and_deleted() {
 fn tables_groups_and_snapshots_are_managed() {
     let server = Server::start(&["--store", "memory://"]);
     server.run("table create t -f f -f gone");
-    server.run("table alter t --drop gone --add n:sum --update f:versions=1~or~age=7d");
+    server.run("table alter t --drop gone --add n:sum --update f:versions=1~or~age=7d --yes");
     assert_eq!(
         words(&server.run("table describe t")),
         "FAMILY TYPE RULE f bytes versions=1 or age=7d n sum keep all"
@@ -70,26 +70,26 @@ fn tables_groups_and_snapshots_are_managed() {
     server.run("gc");
     server.assert_fails("put t@s a f:q=x", "read-only");
     server.run("snapshot restore s copy");
-    server.run("snapshot rollback t s");
-    server.run("table drop copy");
-    assert_eq!(server.run("table list"), "t\n");
+    server.run("snapshot rollback t s --yes");
+    server.run("table drop copy --yes");
+    assert_eq!(server.run("table list"), "TABLE\nt\n");
     server.run("table undelete copy");
     for table in ["t", "t@s", "copy"] {
         assert_eq!(server.run(&format!("scan {table} --format raw")), "before");
     }
-    server.run("snapshot delete s");
+    server.run("snapshot delete s --yes");
     assert_eq!(server.run("snapshot list").lines().count(), 1);
-    server.run("table drop copy");
+    server.run("table drop copy --yes");
     server.run("table create copy");
-    server.assert_fails("table drop copy --purge", "both a live table and a deleted one");
-    server.run("table drop copy");
-    server.run("table drop copy --purge");
+    server.assert_fails("table drop copy --purge --yes", "both a live table and a deleted one");
+    server.run("table drop copy --yes");
+    server.run("table drop copy --purge --yes");
     server.assert_fails("table undelete copy", "no deleted table");
 
     let status: serde_json::Value = serde_json::from_str(&server.run("status --json")).unwrap();
     assert_eq!(status["master"], *server.address);
     assert_eq!(status["servers"][0]["tablets"], 1);
-    assert_eq!(server.run("table list --instance other"), "");
+    assert_eq!(server.run("table list --instance other --format jsonl"), "");
 }
 
 #[test]
@@ -138,4 +138,76 @@ fn settings_come_from_flags_then_variables_then_the_file() {
     );
     assert_refused(serve().arg("--store=").output().unwrap(), "cannot open the store");
     assert_refused(serve().arg("--listen=0.0.0.0:0").output().unwrap(), "not a loopback address");
+}
+
+#[test]
+fn rows_are_counted_incremented_and_chosen_by_pattern_and_time() {
+    let server = Server::start(&["--store", "memory://"]);
+    server.run("table create t -f f");
+    server.run("put t a f:name=Ada f:nick=A --timestamp 2024-05-01T12:00:00Z");
+    server.run("put t b f:name=Bob --timestamp 1000");
+    assert_eq!(
+        [server.run("increment t c f:n"), server.run("increment t c f:n -5")],
+        ["1\n", "-4\n"]
+    );
+    for (choice, rows) in [
+        ("--start a", 3),
+        ("--column-regex n..e", 2),
+        ("--key-regex [bc]", 2),
+        ("--value-regex A", 1),
+        ("--before 2000", 1),
+    ] {
+        assert_eq!(server.run(&format!("count t {choice}")), format!("{rows}\n"), "{choice}");
+    }
+    assert_eq!(
+        words(
+            &server
+                .run("get t a b --column-regex na.* --since 2024-05-01T00:00:00Z --format table")
+        ),
+        "ROW COLUMN TIME VALUE a f:name 2024-05-01T12:00:00.000Z Ada"
+    );
+    assert_eq!(
+        server.run("table describe t --format jsonl"),
+        "{\"family\":\"f\",\"type\":\"bytes\",\"rule\":\"keep all\"}\n"
+    );
+}
+
+#[test]
+fn what_is_printed_can_be_typed_back() {
+    let server = Server::start(&["--store", "memory://"]);
+    server.run("table create t -f f");
+    server.run(r"put t \xff\n\\ f:a\x3db=\x00\t --timestamp 0");
+    let line = server.run("scan t");
+    assert_eq!(line, "\\xff\\n\\\\\tf:a=b\t0\t\\x00\\t\n");
+    assert_eq!(
+        server.run(&format!("get t {} --format raw", line.split('\t').next().unwrap())),
+        "\0\t"
+    );
+    server.assert_fails(r"get t C:\dir", "write a backslash as");
+}
+
+#[test]
+fn nothing_is_destroyed_without_consent() {
+    let server = Server::start(&["--store", "memory://"]);
+    for line in ["table create t -f f", "snapshot create t s", "put t a f:q=1"] {
+        server.run(line);
+    }
+    for line in [
+        "table drop t",
+        "table drop t --purge",
+        "table alter t --drop f",
+        "table alter t --update f:age=1ms",
+        "delete t --all",
+        "delete t --prefix a",
+        "snapshot rollback t s",
+        "snapshot delete s",
+        "discard t data/1-0.sst",
+        "import t rows.csv --replace",
+        "token revoke app",
+    ] {
+        server.assert_fails(line, "add --yes");
+    }
+    assert_eq!([server.run("count t"), server.run("count t@s")], ["1\n", "0\n"]);
+    let script = ostraca().args(["completions", "bash"]).output().unwrap().stdout;
+    assert!(String::from_utf8(script).unwrap().contains("--cluster-admin"));
 }

@@ -57,9 +57,9 @@ fn damage_is_named_with_its_rows_and_fails_only_their_reads() {
     assert!(command("get t b").1.contains("data/1-0.sst is damaged"));
     assert_eq!(command("get t x --format raw"), (true, "3".to_owned()));
 
-    assert!(command("discard t data/1-1.sst").1.contains("is not damaged"));
-    assert!(command("discard t data/7-7.sst").1.contains("has no file"));
-    assert!(command("discard t data/1-0.sst").0 && fsck().0);
+    assert!(command("discard t data/1-1.sst --yes").1.contains("is not damaged"));
+    assert!(command("discard t data/7-7.sst --yes").1.contains("has no file"));
+    assert!(command("discard t data/1-0.sst --yes").0 && fsck().0);
     assert_eq!(command("scan t --format raw"), (true, "345".to_owned()));
 
     drop(server);

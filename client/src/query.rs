@@ -70,7 +70,8 @@ impl Query {
         self
     }
 
-    pub(crate) fn into_request(self) -> Option<ReadRowsRequest> {
+    /// `None` if it is for no rows, which the API cannot say.
+    pub fn into_request(self) -> Option<ReadRowsRequest> {
         (!self.has_no_rows).then_some(self.request)
     }
 }

@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use ostraca_client::routing::Routed;
+use ostraca_model::access::{Caller, Families, Level};
 use ostraca_model::{Error, ErrorKind, Result};
 use ostraca_proto::data::bigtable_server::Bigtable;
 use ostraca_proto::data::mutate_rows_response::Entry;
 use ostraca_proto::data::*;
 use ostraca_proto::rows::is_light_write;
-use ostraca_proto::{Reply, reply, rpc_status};
+use ostraca_proto::{Reply, caller, reply, rpc_status, to_status};
 use ostraca_runtime::Task;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 
 use crate::Gateway;
+use crate::access::{SharedCaller, check_mutations, deletes_row, restrict};
 use crate::read_stream::ReadStream;
 
 /// Keeps a message below 4 MiB even when every entry has a long error.
@@ -33,50 +35,39 @@ impl Bigtable for Gateway {
     type MutateRowsStream = Stream<MutateRowsResponse>;
 
     async fn read_rows(&self, request: Request<ReadRowsRequest>) -> Reply<Stream<Encoded>> {
-        let (headers, _, request) = request.into_parts();
-        reply(self.start_read(&headers, request).await)
+        answer(request, async |call, request| self.start_read(call, request).await).await
     }
 
     async fn sample_row_keys(
         &self,
         request: Request<SampleRowKeysRequest>,
     ) -> Reply<Self::SampleRowKeysStream> {
-        let (headers, _, request) = request.into_parts();
-        reply(self.sample(&headers, request).await)
+        answer(request, async |call, request| self.sample(call, request).await).await
     }
 
     async fn mutate_row(&self, request: Request<MutateRowRequest>) -> Reply<MutateRowResponse> {
-        let (headers, _, request) = request.into_parts();
-        reply(self.mutate_one(&headers, request).await)
+        answer(request, async |call, request| self.mutate_one(call, request).await).await
     }
 
     async fn mutate_rows(
         &self,
         request: Request<MutateRowsRequest>,
     ) -> Reply<Self::MutateRowsStream> {
-        let (headers, _, request) = request.into_parts();
-        reply(self.mutate_many(&headers, request).await)
+        answer(request, async |call, request| self.mutate_many(call, request).await).await
     }
 
     async fn check_and_mutate_row(
         &self,
         request: Request<CheckAndMutateRowRequest>,
     ) -> Reply<CheckAndMutateRowResponse> {
-        let (headers, _, request) = request.into_parts();
-        let table =
-            self.target(&headers, &request.table_name, &[&request.authorized_view_name]).await;
-        let matched = async { table?.check_and_mutate(request).await }.await;
-        reply(matched.map(|predicate_matched| CheckAndMutateRowResponse { predicate_matched }))
+        answer(request, async |call, request| self.check_and_mutate(call, request).await).await
     }
 
     async fn read_modify_write_row(
         &self,
         request: Request<ReadModifyWriteRowRequest>,
     ) -> Reply<ReadModifyWriteRowResponse> {
-        let (headers, _, request) = request.into_parts();
-        let table =
-            self.target(&headers, &request.table_name, &[&request.authorized_view_name]).await;
-        reply(async { table?.modify(request).await }.await)
+        answer(request, async |call, request| self.modify(call, request).await).await
     }
 
     async fn ping_and_warm(&self, _: Request<PingAndWarmRequest>) -> Reply<PingAndWarmResponse> {
@@ -86,6 +77,21 @@ impl Bigtable for Gateway {
     async fn get_client_configuration(&self, _: Request<()>) -> Reply<ClientConfiguration> {
         reply(Ok(ClientConfiguration { session_configuration: Some(()), stop_polling: true }))
     }
+}
+
+/// What comes with a request.
+struct Call {
+    caller: SharedCaller,
+    headers: MetadataMap,
+}
+
+async fn answer<T, U, F: Future<Output = Result<U>>>(
+    request: Request<T>,
+    handle: impl FnOnce(Call, T) -> F,
+) -> Reply<U> {
+    let caller = caller(&request).map_err(to_status)?;
+    let (headers, _, message) = request.into_parts();
+    reply(handle(Call { caller, headers }, message).await)
 }
 
 /// Official clients retry only briefly, so a request waits here, until its deadline, for a
@@ -113,33 +119,106 @@ fn retryable_if_safe(error: Error, entry: &MutateRowsEntry) -> Error {
 }
 
 impl Gateway {
-    async fn target(
+    async fn route(&self, call: &Call, table: &str) -> Result<Routed> {
+        self.router.route(table, hold(&call.headers)).await
+    }
+
+    async fn authorise_writes<'a>(
         &self,
-        headers: &MetadataMap,
-        table_name: &str,
-        view_names: &[&str],
-    ) -> Result<Routed> {
-        self.router.route(target_table(table_name, view_names)?, hold(headers)).await
+        caller: &Caller,
+        table: &str,
+        mutations: impl Iterator<Item = &'a Mutation> + Clone,
+    ) -> Result<()> {
+        if caller.families(Level::Write, table)? == Families::All {
+            return Ok(());
+        }
+        check_mutations(caller, table, mutations.clone())?;
+        if mutations.into_iter().any(deletes_row) {
+            Box::pin(self.require_every_family(caller, table)).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Deleting rows takes the right to write all of their families.
+    pub(crate) async fn require_every_family(&self, caller: &Caller, table: &str) -> Result<()> {
+        let (allowed, (_, entry)) =
+            (caller.families(Level::Write, table)?, self.locator.entry(table).await?);
+        match entry.table.schema.families().iter().all(|family| allowed.contains(&family.name)) {
+            true => Ok(()),
+            false => caller.require(Level::Write, table),
+        }
+    }
+
+    async fn check_and_mutate(
+        &self,
+        call: Call,
+        mut request: CheckAndMutateRowRequest,
+    ) -> Result<CheckAndMutateRowResponse> {
+        let table = target_table(&request.table_name, &[&request.authorized_view_name])?;
+        request.predicate_filter =
+            restrict(request.predicate_filter.take(), &call.caller.families(Level::Read, table)?);
+        self.authorise_writes(
+            &call.caller,
+            table,
+            request.true_mutations.iter().chain(&request.false_mutations),
+        )
+        .await?;
+        let predicate_matched = self.route(&call, table).await?.check_and_mutate(request).await?;
+        Ok(CheckAndMutateRowResponse { predicate_matched })
+    }
+
+    /// It returns what it reads, so it takes both rights.
+    async fn modify(
+        &self,
+        call: Call,
+        request: ReadModifyWriteRowRequest,
+    ) -> Result<ReadModifyWriteRowResponse> {
+        let table = target_table(&request.table_name, &[&request.authorized_view_name])?;
+        for level in [Level::Read, Level::Write] {
+            call.caller.families(level, table)?;
+            request
+                .rules
+                .iter()
+                .try_for_each(|rule| call.caller.require_family(level, table, &rule.family_name))?;
+        }
+        self.route(&call, table).await?.modify(request).await
     }
 
     async fn start_read(
         &self,
-        headers: &MetadataMap,
-        request: ReadRowsRequest,
+        call: Call,
+        mut request: ReadRowsRequest,
     ) -> Result<Stream<Encoded>> {
-        let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.target(headers, &request.table_name, &views).await?;
-        let wants_stats = request.request_stats_view == ReadRowsRequest::FULL_STATS;
-        ReadStream::start(table.read(request, Dialect::of(headers))?, wants_stats).await
+        let table = target_table(
+            &request.table_name,
+            &[&request.authorized_view_name, &request.materialized_view_name],
+        )?;
+        let families = call.caller.families(Level::Read, table)?;
+        request.filter = restrict(request.filter.take(), &families);
+        let (routed, wants_stats) = (
+            self.route(&call, table).await?,
+            request.request_stats_view == ReadRowsRequest::FULL_STATS,
+        );
+        ReadStream::start(
+            routed.read(request, Dialect::of(&call.headers))?,
+            wants_stats,
+            families != Families::All,
+        )
+        .await
     }
 
     async fn sample(
         &self,
-        headers: &MetadataMap,
+        call: Call,
         request: SampleRowKeysRequest,
     ) -> Result<Stream<SampleRowKeysResponse>> {
-        let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.target(headers, &request.table_name, &views).await?;
+        let table = target_table(
+            &request.table_name,
+            &[&request.authorized_view_name, &request.materialized_view_name],
+        )?;
+        call.caller.families(Level::Read, table)?;
+        let table = self.route(&call, table).await?;
         let range = request.row_range.unwrap_or_default();
         let closed_end = match &range.end_key {
             Some(row_range::EndKey::EndKeyClosed(key)) => Some(key.clone()),
@@ -157,13 +236,10 @@ impl Gateway {
         Ok(stream::iter(samples).map(message).boxed())
     }
 
-    async fn mutate_one(
-        &self,
-        headers: &MetadataMap,
-        request: MutateRowRequest,
-    ) -> Result<MutateRowResponse> {
-        let table =
-            self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
+    async fn mutate_one(&self, call: Call, request: MutateRowRequest) -> Result<MutateRowResponse> {
+        let table = target_table(&request.table_name, &[&request.authorized_view_name])?;
+        self.authorise_writes(&call.caller, table, request.mutations.iter()).await?;
+        let table = self.route(&call, table).await?;
         let MutateRowRequest { row_key, mutations, idempotency, .. } = request;
         let only_entry = Arc::new(vec![MutateRowsEntry { row_key, mutations, idempotency }]);
         table
@@ -175,11 +251,16 @@ impl Gateway {
 
     async fn mutate_many(
         &self,
-        headers: &MetadataMap,
+        call: Call,
         request: MutateRowsRequest,
     ) -> Result<Stream<MutateRowsResponse>> {
-        let table =
-            self.target(headers, &request.table_name, &[&request.authorized_view_name]).await?;
+        let table = target_table(&request.table_name, &[&request.authorized_view_name])?;
+        fn mutations_of(entry: &MutateRowsEntry) -> &[Mutation] {
+            &entry.mutations
+        }
+        self.authorise_writes(&call.caller, table, request.entries.iter().flat_map(mutations_of))
+            .await?;
+        let table = self.route(&call, table).await?;
         let (count, batch) = (request.entries.len(), Arc::new(request.entries));
         if count == 0 {
             return Err(Error::invalid("No mutations provided").within("entries"));

@@ -1,5 +1,7 @@
 //! `google.bigtable.admin.v2.BigtableInstanceAdmin`, over the descriptions in `records`.
 
+use ostraca_model::access::CLUSTER;
+use ostraca_model::access::Level::{Admin, Monitor};
 use ostraca_model::{CatalogChange, Error, RecordChange, Result, TableName, check_id, limits};
 use ostraca_proto::admin::bigtable_instance_admin_server::BigtableInstanceAdmin;
 use ostraca_proto::admin::*;
@@ -14,8 +16,14 @@ fn child_name(instance: &str, collection: &str, field: &str, id: &str) -> Result
     Ok(format!("{instance}/{collection}/{id}"))
 }
 
-unary_service!(BigtableInstanceAdmin {
-    async fn create_instance(&self, request: CreateInstanceRequest) -> Operation {
+/// The instance that a cluster or an app profile is in.
+fn owner_of(name: &str) -> &str {
+    name.match_indices('/').nth(3).map_or(name, |(end, _)| &name[..end])
+}
+
+unary_service!(BigtableInstanceAdmin, caller {
+    async fn create_instance(&self, request: CreateInstanceRequest) -> Operation,
+    needs caller.require(Admin, &format!("{}/instances/{}", request.parent, request.instance_id)) => {
         let (name, request_time) = (format!("{}/instances/{}", request.parent, request.instance_id), self.now());
         TableName::check_instance(&name)?;
         let wanted = Instance { create_time: request_time, ..request.instance.clone().unwrap_or_default() };
@@ -30,22 +38,28 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&instance.name, ("Instance", &instance), ("CreateInstanceMetadata", &metadata)))
     }
 
-    async fn get_instance(&self, request: GetInstanceRequest) -> Instance {
+    async fn get_instance(&self, request: GetInstanceRequest) -> Instance,
+    needs caller.require_any_within(&request.name) => {
         self.instance(&request.name).await
     }
 
-    async fn list_instances(&self, request: ListInstancesRequest) -> ListInstancesResponse {
-        Ok(ListInstancesResponse { instances: self.instances(&request.parent).await?, ..Default::default() })
+    async fn list_instances(&self, request: ListInstancesRequest) -> ListInstancesResponse,
+    needs caller.require_any_within(&request.parent) => {
+        let mut instances = self.instances(&request.parent).await?;
+        instances.retain(|instance| caller.require_any_within(&instance.name).is_ok());
+        Ok(ListInstancesResponse { instances, ..Default::default() })
     }
 
-    async fn update_instance(&self, wanted: Instance) -> Instance {
+    async fn update_instance(&self, wanted: Instance) -> Instance,
+    needs caller.require(Admin, &wanted.name) => {
         let current = self.instance(&wanted.name).await?;
         let updated = Instance { display_name: wanted.display_name, r#type: wanted.r#type, ..current };
         let instance = ready_instance(wanted.name, updated);
         self.change_records(vec![put(&instance.name, &instance)]).await.map(|()| instance)
     }
 
-    async fn partial_update_instance(&self, request: PartialUpdateInstanceRequest) -> Operation {
+    async fn partial_update_instance(&self, request: PartialUpdateInstanceRequest) -> Operation,
+    needs caller.require(Admin, request.instance.as_ref().map_or(CLUSTER, |own| &own.name)) => {
         let (wanted, request_time) = (required("instance", request.instance.clone())?, self.now());
         let mut instance = self.instance(&wanted.name).await?;
         for path in mask_paths(request.update_mask.clone())? {
@@ -61,12 +75,14 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&instance.name, ("Instance", &instance), ("UpdateInstanceMetadata", &metadata)))
     }
 
-    async fn delete_instance(&self, request: DeleteInstanceRequest) -> () {
+    async fn delete_instance(&self, request: DeleteInstanceRequest) -> (),
+    needs caller.require(Admin, &request.name) => {
         TableName::check_instance(&request.name)?;
         self.change(CatalogChange::DeleteInstance { name: request.name }).await.map(drop)
     }
 
-    async fn create_cluster(&self, request: CreateClusterRequest) -> Operation {
+    async fn create_cluster(&self, request: CreateClusterRequest) -> Operation,
+    needs caller.require(Admin, &request.parent) => {
         let (name, request_time) = (child_name(&request.parent, "clusters", "cluster_id", &request.cluster_id)?, self.now());
         let cluster = ready_cluster(name, request.cluster.clone().unwrap_or_default());
         self.change_records(vec![create(&cluster.name, &cluster)]).await?;
@@ -75,11 +91,13 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("CreateClusterMetadata", &metadata)))
     }
 
-    async fn get_cluster(&self, request: GetClusterRequest) -> Cluster {
+    async fn get_cluster(&self, request: GetClusterRequest) -> Cluster,
+    needs caller.require_any_within(owner_of(&request.name)) => {
         self.cluster(&request.name).await
     }
 
-    async fn list_clusters(&self, request: ListClustersRequest) -> ListClustersResponse {
+    async fn list_clusters(&self, request: ListClustersRequest) -> ListClustersResponse,
+    needs caller.require_any_within(&request.parent) => {
         let mut clusters = Vec::new();
         for instance in self.expand(&request.parent).await? {
             clusters.extend(self.clusters(&instance).await?);
@@ -87,7 +105,8 @@ unary_service!(BigtableInstanceAdmin {
         Ok(ListClustersResponse { clusters, ..Default::default() })
     }
 
-    async fn update_cluster(&self, wanted: Cluster) -> Operation {
+    async fn update_cluster(&self, wanted: Cluster) -> Operation,
+    needs caller.require(Admin, &wanted.name) => {
         let (current, request_time) = (self.cluster(&wanted.name).await?, self.now());
         let cluster = Cluster { serve_nodes: wanted.serve_nodes.max(1), ..current };
         self.change_records(vec![put(&cluster.name, &cluster)]).await?;
@@ -95,7 +114,8 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("UpdateClusterMetadata", &metadata)))
     }
 
-    async fn partial_update_cluster(&self, request: PartialUpdateClusterRequest) -> Operation {
+    async fn partial_update_cluster(&self, request: PartialUpdateClusterRequest) -> Operation,
+    needs caller.require(Admin, request.cluster.as_ref().map_or(CLUSTER, |own| &own.name)) => {
         let (wanted, request_time) = (required("cluster", request.cluster.clone())?, self.now());
         let mut cluster = self.cluster(&wanted.name).await?;
         for path in mask_paths(request.update_mask.clone())? {
@@ -110,7 +130,8 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&cluster.name, ("Cluster", &cluster), ("PartialUpdateClusterMetadata", &metadata)))
     }
 
-    async fn delete_cluster(&self, request: DeleteClusterRequest) -> () {
+    async fn delete_cluster(&self, request: DeleteClusterRequest) -> (),
+    needs caller.require(Admin, &request.name) => {
         self.cluster(&request.name).await?;
         if self.clusters(split_child(&request.name, "clusters")?.0).await?.len() == 1 {
             return Err(Error::precondition("an instance's only cluster cannot be deleted"));
@@ -118,17 +139,25 @@ unary_service!(BigtableInstanceAdmin {
         self.change_records(vec![RecordChange::Delete(request.name)]).await
     }
 
-    async fn create_app_profile(&self, request: CreateAppProfileRequest) -> AppProfile {
+    async fn list_hot_tablets(&self, request: ListHotTabletsRequest) -> ListHotTabletsResponse,
+    needs caller.require(Monitor, &request.parent) => {
+        self.hot_tablets(request).await
+    }
+
+    async fn create_app_profile(&self, request: CreateAppProfileRequest) -> AppProfile,
+    needs caller.require(Admin, &request.parent) => {
         let name = child_name(&request.parent, "appProfiles", "app_profile_id", &request.app_profile_id)?;
         let profile = AppProfile { name, ..required("app_profile", request.app_profile)? };
         self.change_records(vec![create(&profile.name, &profile)]).await.map(|()| profile)
     }
 
-    async fn get_app_profile(&self, request: GetAppProfileRequest) -> AppProfile {
+    async fn get_app_profile(&self, request: GetAppProfileRequest) -> AppProfile,
+    needs caller.require_any_within(owner_of(&request.name)) => {
         self.app_profile(&request.name).await
     }
 
-    async fn list_app_profiles(&self, request: ListAppProfilesRequest) -> ListAppProfilesResponse {
+    async fn list_app_profiles(&self, request: ListAppProfilesRequest) -> ListAppProfilesResponse,
+    needs caller.require_any_within(&request.parent) => {
         let mut profiles = Vec::new();
         for instance in self.expand(&request.parent).await? {
             profiles.extend(self.app_profiles(&instance).await?);
@@ -138,7 +167,8 @@ unary_service!(BigtableInstanceAdmin {
         Ok(ListAppProfilesResponse { app_profiles, next_page_token, ..Default::default() })
     }
 
-    async fn update_app_profile(&self, request: UpdateAppProfileRequest) -> Operation {
+    async fn update_app_profile(&self, request: UpdateAppProfileRequest) -> Operation,
+    needs caller.require(Admin, request.app_profile.as_ref().map_or(CLUSTER, |own| &own.name)) => {
         let wanted = required("app_profile", request.app_profile)?;
         let mut profile = self.app_profile(&wanted.name).await?;
         for path in mask_paths(request.update_mask)? {
@@ -155,7 +185,8 @@ unary_service!(BigtableInstanceAdmin {
         Ok(self.finished(&profile.name, ("AppProfile", &profile), ("UpdateAppProfileMetadata", &UpdateAppProfileMetadata {})))
     }
 
-    async fn delete_app_profile(&self, request: DeleteAppProfileRequest) -> () {
+    async fn delete_app_profile(&self, request: DeleteAppProfileRequest) -> (),
+    needs caller.require(Admin, &request.name) => {
         self.app_profile(&request.name).await?;
         if request.name.ends_with("/appProfiles/default") {
             return Err(Error::precondition("the default app profile cannot be deleted"));

@@ -1,11 +1,16 @@
 //! The front door: Cloud Bigtable's gRPC services, Arrow Flight, and Ostraca's own admin service.
 //! It knows nothing of how a tablet stores rows.
 
+mod access;
 mod admission;
 mod backup_query;
 mod backups;
+mod calls;
+mod console;
 mod data;
 mod flight;
+mod health;
+mod hot_tablets;
 mod instance_admin;
 mod locator;
 mod operations;
@@ -30,12 +35,18 @@ use ostraca_proto::control::{LayoutChange, MasterClient, TableCommand, TableQuer
 use ostraca_proto::data::bigtable_server::BigtableServer;
 use ostraca_proto::flight::flight_service_server::FlightServiceServer;
 use ostraca_proto::v1::admin_server::AdminServer;
+use ostraca_proto::v1::{ClusterStatus, GetStatusRequest};
 use ostraca_proto::{MasterLink, Repeat, Reply};
 use ostraca_runtime::{Outbox, Runtime};
 
 use tonic::service::Routes;
 
-pub use admission::{Allowances, Intake, STREAM_WINDOW_BYTES};
+pub use access::{Registry, Tokens, new_secret};
+pub use admission::{Allowances, Audience, Intake, STREAM_WINDOW_BYTES};
+pub use axum::Router as ConsoleRouter;
+pub use calls::Calls;
+pub use console::{Console, Figure};
+pub use health::{Health, Vitals};
 pub use locator::ManifestLocator;
 use operations::Finished;
 
@@ -46,6 +57,8 @@ const MASTER_HOLD: Duration = Duration::from_secs(20);
 #[derive(Clone)]
 pub struct Gateway {
     jobs: Arc<Jobs>,
+    tokens: Arc<Tokens>,
+    calls: Arc<Calls>,
     outbox: Outbox,
     router: Arc<Router>,
     locator: Arc<ManifestLocator>,
@@ -60,10 +73,14 @@ impl Gateway {
         locator: Arc<ManifestLocator>,
         master: Arc<MasterLink>,
         jobs: Arc<Jobs>,
-        outbox: Outbox,
+        door: &Allowances,
         runtime: Runtime,
     ) -> Arc<Self> {
+        let (tokens, calls, outbox) =
+            (door.tokens.clone(), door.timings.clone(), door.answers.clone());
         Arc::new(Self {
+            tokens,
+            calls,
             router,
             locator,
             master,
@@ -76,7 +93,7 @@ impl Gateway {
 
     /// Ostraca's own admin service, without the Bigtable API.
     pub fn admin_routes(self: Arc<Self>, allowances: &Allowances) -> Routes {
-        Routes::new(allowances.guard(AdminServer::from_arc(self)))
+        Routes::new(allowances.guard(Audience::TokenHolders, AdminServer::from_arc(self)))
     }
 
     pub fn routes(self: Arc<Self>, allowances: &Allowances) -> Routes {
@@ -86,11 +103,16 @@ impl Gateway {
             BigtableTableAdminServer::from_arc(self.clone()).max_decoding_message_size(largest);
         let flight = FlightServiceServer::from_arc(self.clone()).max_decoding_message_size(largest);
         (self.clone().admin_routes(allowances))
-            .add_service(allowances.guard(flight))
-            .add_service(allowances.guard(data))
-            .add_service(allowances.guard(tables))
-            .add_service(allowances.guard(BigtableInstanceAdminServer::from_arc(self.clone())))
-            .add_service(allowances.guard(OperationsServer::from_arc(self)))
+            .add_service(allowances.guard(Audience::TokenHolders, flight))
+            .add_service(allowances.guard(Audience::TokenHolders, data))
+            .add_service(allowances.guard(Audience::TokenHolders, tables))
+            .add_service(
+                allowances.guard(
+                    Audience::TokenHolders,
+                    BigtableInstanceAdminServer::from_arc(self.clone()),
+                ),
+            )
+            .add_service(allowances.guard(Audience::TokenHolders, OperationsServer::from_arc(self)))
     }
 
     /// Holds a request through start-up or a failover, because clients retry only briefly.
@@ -102,6 +124,13 @@ impl Gateway {
     ) -> Result<A> {
         self.locator.admitted().await;
         self.master.call(repeat, MASTER_HOLD, |master| send(master, request.clone())).await
+    }
+
+    async fn status(&self, request: GetStatusRequest) -> Result<ClusterStatus> {
+        self.ask_master(Repeat::Harmless, request, async |mut master, request| {
+            master.get_status(request).await
+        })
+        .await
     }
 
     async fn change(&self, change: CatalogChange) -> Result<Vec<TableSummary>> {
@@ -168,17 +197,21 @@ fn unknown_path(path: &str) -> Error {
     Error::invalid(format!("update_mask: \"{path:.80}\" cannot be updated"))
 }
 
-/// Implements a gRPC service whose methods all take a message and return a [`Result`].
+/// Implements a gRPC service whose methods all take a message and return a [`Result`]. Each must
+/// state what it `needs` of the caller, which is checked first.
 macro_rules! unary_service {
-    ($service:path { $(async fn $name:ident(&$this:ident, $request:tt: $input:ty) -> $output:ty $body:block)* }) => {
+    ($service:path, $caller:ident {
+        $(async fn $name:ident(&$this:ident, $request:tt: $input:ty) -> $output:ty, needs $rule:expr => $body:block)*
+    }) => {
         #[tonic::async_trait]
         impl $service for crate::Gateway {
             $(async fn $name(&$this, request: tonic::Request<$input>) -> ostraca_proto::Reply<$output> {
+                let $caller = ostraca_proto::caller(&request).map_err(ostraca_proto::to_status)?;
                 let $request = request.into_inner();
+                $rule.map_err(ostraca_proto::to_status)?;
                 ostraca_proto::reply(async $body.await)
             })*
         }
     };
 }
-
 use unary_service;

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use ostraca_client::routing::Locator;
 use ostraca_manifest::{Follower, Manifest, TableEntry};
 use ostraca_model::{Error, Result, SessionId};
-use ostraca_proto::control::{ServedName, node_server};
-use ostraca_proto::{Reply, Routes, addressee, reply};
+use ostraca_proto::control::{AllCallCounts, ServedName, node_server};
+use ostraca_proto::{Reply, Routes, addressee, caller, reply};
 use ostraca_runtime::{Latest, uninterrupted};
 use tonic::Request;
+
+use crate::Gateway;
 
 pub struct ManifestLocator {
     follower: Arc<Follower>,
@@ -33,12 +35,16 @@ impl ManifestLocator {
 
     /// The table or snapshot that is served by this name, and the manifest that has it.
     pub async fn entry(&self, name: &str) -> Result<(Arc<Manifest>, Arc<TableEntry>)> {
+        let manifest = self.manifest().await?;
+        let entry = manifest.served(name)?.clone();
+        Ok((manifest, entry))
+    }
+
+    pub async fn manifest(&self) -> Result<Arc<Manifest>> {
         self.admitted().await;
         let follower = self.follower.clone();
         // Cut short, a large first read would start afresh for the next caller.
-        let manifest = uninterrupted(async move { follower.current().await }).await?;
-        let entry = manifest.served(name)?.clone();
-        Ok((manifest, entry))
+        uninterrupted(async move { follower.current().await }).await
     }
 
     /// A call that names no session is for whoever is at this address.
@@ -82,18 +88,30 @@ impl Locator for ManifestLocator {
 }
 
 #[tonic::async_trait]
-impl node_server::Node for ManifestLocator {
+impl node_server::Node for Gateway {
     async fn locate(&self, request: Request<ServedName>) -> Reply<Routes> {
-        reply(
-            async {
-                self.check_addressee(&request)?;
-                Locator::locate(self, request.get_ref()).await
+        let locate = async {
+            let (caller, name) = (caller(&request)?, request.get_ref());
+            caller.known_families(name)?;
+            if caller.is_limited_by_family(name) {
+                // The Rust client then turns to the Bigtable API.
+                return Err(Error::unimplemented(
+                    "a token that names families is served only by gateways",
+                ));
             }
-            .await,
-        )
+            self.locator.check_addressee(&request)?;
+            self.locator.locate(name).await
+        };
+        reply(locate.await)
     }
 
-    async fn ping(&self, _: Request<()>) -> Reply<()> {
-        reply(Ok(()))
+    async fn ping(&self, request: Request<()>) -> Reply<()> {
+        reply(caller(&request).and_then(|caller| caller.require_node()))
+    }
+
+    async fn get_calls(&self, request: Request<()>) -> Reply<AllCallCounts> {
+        reply(
+            caller(&request).and_then(|caller| caller.require_node()).map(|()| self.calls.counts()),
+        )
     }
 }

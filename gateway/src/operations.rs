@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use ostraca_model::access::Level::Admin;
 use ostraca_model::{Error, Result};
 use ostraca_proto::admin::operations_server::Operations;
 use ostraca_proto::admin::*;
@@ -50,31 +51,42 @@ impl Gateway {
     }
 }
 
-unary_service!(Operations {
-    async fn get_operation(&self, request: GetOperationRequest) -> Operation {
+/// An operation goes with the resource that it was on.
+fn resource_of(operation: &str) -> &str {
+    operation.strip_prefix("operations/").unwrap_or(operation)
+}
+
+unary_service!(Operations, caller {
+    async fn get_operation(&self, request: GetOperationRequest) -> Operation,
+    needs caller.require(Admin, resource_of(&request.name)) => {
         self.operations.get(&request.name)
     }
 
-    async fn wait_operation(&self, request: WaitOperationRequest) -> Operation {
+    async fn wait_operation(&self, request: WaitOperationRequest) -> Operation,
+    needs caller.require(Admin, resource_of(&request.name)) => {
         self.operations.get(&request.name)
     }
 
-    async fn list_operations(&self, request: ListOperationsRequest) -> ListOperationsResponse {
+    async fn list_operations(&self, request: ListOperationsRequest) -> ListOperationsResponse,
+    needs caller.require(Admin, resource_of(&request.name)) => {
         if !request.filter.is_empty() {
             return Err(Error::unimplemented("ListOperations does not support filter"));
         }
         let prefix = format!("operations/{}", request.name.trim_start_matches("operations").trim_start_matches('/'));
-        let mut found: Vec<_> = self.operations.0.lock().iter().filter(|op| op.name.starts_with(&prefix)).cloned().collect();
+        let is_wanted = |op: &&Operation| op.name.starts_with(&prefix) && caller.has(Admin, resource_of(&op.name));
+        let mut found: Vec<_> = self.operations.0.lock().iter().filter(is_wanted).cloned().collect();
         found.sort_by(|a, b| a.name.cmp(&b.name));
         let (operations, next_page_token) = page(found, |op| &op.name, request.page_size, &request.page_token)?;
         Ok(ListOperationsResponse { operations, next_page_token, unreachable: Vec::new() })
     }
 
-    async fn cancel_operation(&self, request: CancelOperationRequest) -> () {
+    async fn cancel_operation(&self, request: CancelOperationRequest) -> (),
+    needs caller.require(Admin, resource_of(&request.name)) => {
         self.operations.get(&request.name).map(drop)
     }
 
-    async fn delete_operation(&self, request: DeleteOperationRequest) -> () {
+    async fn delete_operation(&self, request: DeleteOperationRequest) -> (),
+    needs caller.require(Admin, resource_of(&request.name)) => {
         self.operations.get(&request.name)?;
         self.operations.0.lock().retain(|operation| operation.name != request.name);
         Ok(())

@@ -23,6 +23,8 @@ pub struct ReadStream {
     started: Instant,
     stats: ScanStats,
     wants_stats: bool,
+    /// Whether the caller may not know of what its filter has passed over.
+    is_discreet: bool,
     last_reported_row: Bytes,
 }
 
@@ -31,10 +33,18 @@ impl ReadStream {
     pub async fn start(
         reader: Reader,
         wants_stats: bool,
+        is_discreet: bool,
     ) -> Result<BoxStream<'static, Result<Encoded, Status>>> {
         let (ready, stats, last_reported_row) = Default::default();
-        let mut this =
-            Self { reader, ready, started: Instant::now(), stats, wants_stats, last_reported_row };
+        let mut this = Self {
+            reader,
+            ready,
+            started: Instant::now(),
+            stats,
+            wants_stats,
+            is_discreet,
+            last_reported_row,
+        };
         let first = match this.reader.is_light() {
             true => this.next().await?,
             false => {
@@ -60,10 +70,14 @@ impl ReadStream {
             if let Some(message) = self.ready.next() {
                 return Ok(Some(Encoded(message)));
             }
-            let Some(page) = self.reader.next().await? else {
+            let Some(mut page) = self.reader.next().await? else {
                 let stats = || stats_message(self.stats, self.started.elapsed());
                 return Ok(std::mem::take(&mut self.wants_stats).then(stats));
             };
+            if self.is_discreet {
+                (page.rows_seen, page.cells_seen) = (page.rows_returned, page.cells_returned);
+                page.passed_over.clear();
+            }
             page.add_to(&mut self.stats);
             self.ready = page.messages.into_iter();
             let is_news =

@@ -8,6 +8,7 @@ mod assignment;
 mod balancer;
 mod catalog;
 mod garbage;
+mod heat;
 mod layout;
 mod loads;
 pub mod log_store;
@@ -59,6 +60,7 @@ struct Parts {
     /// For each server, the newest version of the manifest whose assignment it has.
     informed: Latest<BTreeMap<Incarnation, u64>>,
     usage: Mutex<balancer::Usage>,
+    heat: Mutex<heat::History>,
     needs_placement: Notify,
     recovering: tokio::sync::Mutex<()>,
     sweeping: tokio::sync::Mutex<()>,
@@ -104,6 +106,7 @@ impl Master {
             runtime,
             informed: Latest::default(),
             usage: Mutex::default(),
+            heat: Mutex::default(),
             needs_placement: Notify::new(),
             recovering: Default::default(),
             sweeping: Default::default(),

@@ -8,8 +8,8 @@ use ostraca_manifest::Follower;
 use ostraca_model::{Error, Result};
 use ostraca_proto::control::{
     CatalogChange, ClusterStatus, Collected, CommandByName, CommitAnswer, CommitRequest,
-    DrainRequest, GetStatusRequest, Incarnation, JoinRequest, LayoutByName, LoadByName, Loads,
-    Opaque, Prefix, Records, Registration, TableQuery, Tables, master_server,
+    DrainRequest, GetStatusRequest, Heat, Incarnation, JoinRequest, LayoutByName, LoadByName,
+    Loads, Opaque, Prefix, Records, Registration, TableQuery, Tables, master_server,
 };
 use ostraca_proto::{Reply, addressee, reply};
 use ostraca_runtime::{Backoff, Runtime};
@@ -83,6 +83,11 @@ impl MasterSeat {
         }
     }
 
+    /// The name, meaning and value of each figure of the whole cluster, while this is the master.
+    pub fn figures(&self) -> Vec<(&'static str, &'static str, u64)> {
+        self.0.read().as_ref().map(Master::figures).unwrap_or_default()
+    }
+
     async fn answer<T, U>(
         &self,
         request: Request<T>,
@@ -132,6 +137,7 @@ impl master_server::Master for MasterSeat {
 
     async fn report(&self, request: Request<Loads>) -> Reply<()> {
         self.answer(request, async |master, loads| {
+            master.heat.lock().record(&loads, master.runtime.now_micros());
             master.usage.lock().record(loads);
             Ok(())
         })
@@ -178,6 +184,13 @@ impl master_server::Master for MasterSeat {
     async fn run_on_table(&self, request: Request<CommandByName>) -> Reply<()> {
         self.answer(request, async |master, (name, command)| {
             master.run_on_table(&name, command).await
+        })
+        .await
+    }
+
+    async fn get_heat(&self, request: Request<()>) -> Reply<Heat> {
+        self.answer(request, async |master, ()| {
+            Ok(master.heat.lock().columns(master.runtime.now_micros()))
         })
         .await
     }

@@ -27,7 +27,9 @@ impl Master {
             motions.extend(moving);
         }
         let mut tablets = self.tablets(manifest, &motions, &mut servers);
-        tablets.retain(|tablet| request.all_tablets || tablet.motion() != Motion::Still);
+        tablets.retain(|tablet| {
+            request.all_tablets || tablet.compacting || tablet.motion() != Motion::Still
+        });
 
         let mut servers: BTreeMap<_, _> = servers
             .into_iter()
@@ -57,6 +59,43 @@ impl Master {
         })
     }
 
+    pub(crate) fn figures(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let (manifest, now) = (self.manifest.current(), self.runtime.now_micros());
+        let header = &manifest.header;
+        let unserved = manifest.tablets().filter(|tablet| {
+            tablet.log != tablet.owner || manifest.live_server(tablet.owner).is_none()
+        });
+        let oldest_garbage =
+            header.garbage.iter().map(|garbage| (now - garbage.since_micros) / 1_000_000).max();
+        vec![
+            (
+                "cluster_stored_bytes",
+                "Bytes in the files of live tables",
+                live_tables(&manifest).map(|entry| table_status(entry).stored_bytes).sum(),
+            ),
+            (
+                "cluster_unserved_tablets",
+                "Tablets that wait to be recovered",
+                unserved.count() as u64,
+            ),
+            (
+                "cluster_damaged_logs",
+                "Logs that cannot be replayed without a repair",
+                header.servers.values().filter(|server| server.damage.is_some()).count() as u64,
+            ),
+            (
+                "cluster_oldest_garbage_seconds",
+                "How long the oldest garbage has waited to be deleted",
+                oldest_garbage.unwrap_or(0).max(0) as u64,
+            ),
+            (
+                "cluster_open_loads",
+                "Bulk loads that are neither committed nor aborted",
+                header.loads.values().filter(|load| load.published.is_none()).count() as u64,
+            ),
+        ]
+    }
+
     async fn report_of(&self, id: Incarnation, server: &Server) -> ServerReport {
         let answer = timeout(ANSWER_TIME, self.connection(id, server).get_status(())).await;
         let (state, (status, motions)) = match answer {
@@ -75,7 +114,7 @@ impl Master {
     fn tablets(
         &self,
         manifest: &Manifest,
-        motions: &BTreeMap<TabletId, Motion>,
+        motions: &BTreeMap<TabletId, (Motion, bool)>,
         servers: &mut BTreeMap<Incarnation, ServerStatus>,
     ) -> Vec<TabletStatus> {
         let (usage, mut tablets) = (self.usage.lock(), Vec::new());
@@ -90,6 +129,7 @@ impl Master {
                 stored_bytes: tablet.bytes(),
                 rows_per_second: usage.rows_per_second(tablet.id) as u64,
                 motion: Motion::Recovering.into(),
+                compacting: false,
             };
             if let Some(server) = servers.get_mut(&tablet.owner) {
                 server.tablets += 1;
@@ -97,7 +137,10 @@ impl Master {
                 server.rows_per_second += status.rows_per_second;
                 status.server.clone_from(&server.address);
                 if tablet.log == tablet.owner {
-                    status.set_motion(motions.get(&tablet.id).copied().unwrap_or_default());
+                    let (motion, is_compacting) =
+                        motions.get(&tablet.id).copied().unwrap_or_default();
+                    status.set_motion(motion);
+                    status.compacting = is_compacting;
                 }
             }
             tablets.push(status);

@@ -1,6 +1,7 @@
 //! What Ostraca stores and how it is queried: keys, cells, mutations, filters, version
 //! rules, schemas and limits. Pure: no I/O and no protobuf.
 
+pub mod access;
 mod catalog;
 mod cell;
 pub mod codec;

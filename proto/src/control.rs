@@ -1,5 +1,7 @@
 //! What the master, tablet servers and gateways say to each other. It is not a public interface.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use ostraca_model::codec::put_cbor;
 use ostraca_model::{
@@ -44,7 +46,30 @@ pub type Obeyed = Vec<bool>;
 /// The same, for an order that is about its tablets together.
 pub type Done = bool;
 pub type Loads = Vec<TabletLoad>;
-pub type ServerReport = (ServerStatus, Vec<(TabletId, Motion)>);
+/// With the tablets that are in motion or, if `true`, being compacted.
+pub type ServerReport = (ServerStatus, Vec<(TabletId, (Motion, bool))>);
+pub type AllCallCounts = Vec<CallCounts>;
+/// Oldest first. Times with no load have no column.
+pub type Heat = Vec<HeatColumn>;
+
+pub const HEAT_STEP_MICROS: i64 = 5_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeatColumn {
+    pub micros: i64,
+    /// Sampled keys, each with the rows that it stands for.
+    pub tables: BTreeMap<TableId, Vec<(Bytes, f64)>>,
+}
+
+/// Since the node started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallCounts {
+    pub method: String,
+    pub count: u64,
+    pub errors: u64,
+    pub micros: u64,
+    pub buckets: Vec<u64>,
+}
 
 /// A type of the manifest's, which this crate carries without knowing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -135,8 +160,12 @@ pub enum LayoutChange {
 }
 
 /// A tablet that has been busy, or whose memtables have changed, since the last report.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TabletLoad {
+    pub table: TableId,
+    pub rows: u64,
+    /// The starts of some of those rows' keys.
+    pub samples: Vec<Bytes>,
     pub tablet: TabletId,
     pub rows_per_second: f64,
     pub memtable_bytes: u64,

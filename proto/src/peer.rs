@@ -1,6 +1,9 @@
-//! Calls that are meant for one session. Another that has taken its address refuses them.
+//! Who a call is from, and which session it is for. Another that has taken its address refuses it.
 
-use ostraca_model::{Error, Peer, Result, SessionId};
+use std::sync::Arc;
+
+use ostraca_model::access::Caller;
+use ostraca_model::{Error, ErrorKind, Peer, Result, SessionId};
 use ostraca_runtime::Runtime;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -29,4 +32,11 @@ pub fn connect_to_peer(runtime: &Runtime, peer: &Peer) -> PeerChannel {
 pub fn addressee<T>(request: &Request<T>) -> Result<SessionId> {
     let session = request.metadata().get(HEADER).and_then(|text| text.to_str().ok()?.parse().ok());
     session.map(SessionId).ok_or_else(|| Error::invalid(format!("the call has no {HEADER} header")))
+}
+
+/// Who the front door has found the caller to be.
+pub fn caller<T>(request: &Request<T>) -> Result<Arc<Caller>> {
+    let unchecked =
+        || Error::new(ErrorKind::Unauthenticated, "the call has not been authenticated");
+    request.extensions().get().cloned().ok_or_else(unchecked)
 }

@@ -11,6 +11,7 @@ mod quick;
 mod retry;
 mod secure;
 mod task;
+mod timings;
 mod transport;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub use retry::{Backoff, Patience};
 pub use secure::{Secured, Tls};
 use task::join;
 pub use task::{Task, apart, uninterrupted, unstalled};
+pub use timings::{BUCKET_BOUNDS_MICROS, Timing};
 pub use transport::{Connection, Listener, Tcp, Transport};
 
 /// A cheap handle, shared by every component of a node.

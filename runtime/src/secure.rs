@@ -43,6 +43,11 @@ fn with_defaults<S: ConfigSide>(
     builder.with_safe_default_protocol_versions().expect("the default provider has them")
 }
 
+fn server_name(address: &str) -> io::Result<ServerName<'static>> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    ServerName::try_from(host.to_owned()).map_err(io::Error::other)
+}
+
 fn unreadable(path: &Path, error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot read {}: {error}", path.display()))
 }
@@ -71,10 +76,7 @@ impl Tls {
 
     /// `protocol` is the one that ALPN offers.
     pub fn wrap(&self, listener: Listener, protocol: &str) -> io::Result<Listener> {
-        let mut identity =
-            self.identity.clone().ok_or_else(|| io::Error::other("there is no certificate"))?;
-        identity.alpn_protocols = vec![protocol.into()];
-        let acceptor = TlsAcceptor::from(Arc::new(identity));
+        let acceptor = self.acceptor(protocol)?;
         let shake_hands = move |connection| {
             let handshake =
                 crate::Task::spawn(timeout(HANDSHAKE_TIME, acceptor.accept(connection)));
@@ -87,6 +89,20 @@ impl Tls {
                     future::ok(secured.map(|stream| Box::new(stream) as Box<dyn Connection>))
                 });
         Ok(Listener { connections: connections.boxed(), ..listener })
+    }
+
+    /// Shakes hands with itself, as another node that is set up alike would at this address.
+    pub async fn check_own_identity(&self, address: &str) -> io::Result<()> {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let connect = self.connector().await?.connect(server_name(address)?, near);
+        tokio::join!(connect, self.acceptor("h2")?.accept(far)).0.map(drop)
+    }
+
+    fn acceptor(&self, protocol: &str) -> io::Result<TlsAcceptor> {
+        let mut identity =
+            self.identity.clone().ok_or_else(|| io::Error::other("there is no certificate"))?;
+        identity.alpn_protocols = vec![protocol.into()];
+        Ok(Arc::new(identity).into())
     }
 
     async fn connector(&self) -> io::Result<&TlsConnector> {
@@ -118,9 +134,7 @@ impl Transport for Secured {
 
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
         let Some(tls) = &self.tls else { return Tcp.connect(address).await };
-        let host =
-            address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let name = server_name(address)?;
         Ok(Box::new(tls.connector().await?.connect(name, Tcp.connect(address).await?).await?))
     }
 

@@ -63,6 +63,7 @@ pub struct Traffic {
     pub gets: AtomicU64,
     pub get_bytes: AtomicU64,
     pub deletes: AtomicU64,
+    pub faults: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -243,9 +244,11 @@ impl Store {
                 Ok(output) => return Ok(output),
                 Err(fault) => tracing::debug!(name, "retrying a {verb}: {fault}"),
             }
+            self.traffic.faults.fetch_add(1, Relaxed);
             backoff.pause().await;
         }
         attempt().await.map_err(|fault| {
+            self.traffic.faults.fetch_add(1, Relaxed);
             Error::new(
                 kind,
                 format!("cannot {verb} {name} in {}: {}", self.location, explain(&fault)),

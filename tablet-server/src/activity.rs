@@ -17,10 +17,13 @@ use crate::session::Session;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const CALLS_PER_SAMPLE: u64 = 8;
 const SAMPLES: usize = 128;
+const REPORTED_SAMPLES: usize = 32;
+const REPORTED_KEY_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Activity {
     calls: AtomicU64,
+    reported_calls: AtomicU64,
     unreported_rows: AtomicU64,
     reported_memtable_bytes: AtomicU64,
     /// Rows that recent calls were for, oldest first.
@@ -44,6 +47,20 @@ impl Activity {
                 samples.pop_front();
             }
         }
+    }
+
+    /// Some of the samples since this was last called; or the latest, if there have been none.
+    fn fresh_samples(&self) -> Vec<Bytes> {
+        let calls = self.calls.load(Relaxed);
+        let fresh = (calls - self.reported_calls.swap(calls, Relaxed)) / CALLS_PER_SAMPLE;
+        let start = |row: &Bytes| row.slice(..row.len().min(REPORTED_KEY_BYTES));
+        self.samples
+            .lock()
+            .iter()
+            .rev()
+            .take((fresh as usize).clamp(1, REPORTED_SAMPLES))
+            .map(start)
+            .collect()
     }
 
     /// A row that would have halved the older calls, if it divides the newer ones too. None does
@@ -73,7 +90,16 @@ impl Session {
                 if rows > 0 || reported != memtable_bytes {
                     let (tablet, rows_per_second) =
                         (hosted.tablet.meta().id, rows as f64 / seconds);
-                    loads.push(TabletLoad { tablet, rows_per_second, memtable_bytes });
+                    let samples =
+                        if rows > 0 { hosted.activity.fresh_samples() } else { Vec::new() };
+                    loads.push(TabletLoad {
+                        table: hosted.table,
+                        rows,
+                        samples,
+                        tablet,
+                        rows_per_second,
+                        memtable_bytes,
+                    });
                 }
             }
             if !loads.is_empty() {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use ostraca_model::access::{CLUSTER, Caller, Level};
 use ostraca_model::{
     Error, ErrorKind, ModifyRule, Mutation, Result, Role, RowMutation, TableId, limits,
 };
@@ -51,6 +52,27 @@ impl Session {
     /// Boxed, since a write would otherwise carry the room for it.
     fn read_page(&self, table: Arc<HostedTable>, read: Read) -> BoxFuture<'_, Result<Page>> {
         Box::pin(async move { Reading::new(self, table, read)?.only_page(self).await })
+    }
+
+    /// Callers that are limited to some families go through a gateway, which sees to that.
+    pub fn authorise(&self, caller: &Caller, call: &Call) -> Result<()> {
+        caller.check_current()?;
+        let needed: &[Level] = match call.work {
+            Some(Work::Read(_) | Work::Sample(_)) => &[Level::Read],
+            Some(Work::Mutate(_)) => &[Level::Write],
+            _ => &[Level::Read, Level::Write],
+        };
+        if needed.iter().all(|&level| caller.has(level, CLUSTER)) {
+            return Ok(());
+        }
+        let table = self.served(call.table)?;
+        // Whoever has no right to the table is not told its name.
+        let name = if caller.known_families(&table.served_name).is_ok() {
+            &table.served_name
+        } else {
+            CLUSTER
+        };
+        needed.iter().try_for_each(|&level| caller.require(level, name))
     }
 
     fn served(&self, table: u64) -> Result<Arc<HostedTable>> {

@@ -36,7 +36,7 @@ pub struct HostedTablet {
     pub tablet: Tablet,
     pub activity: Activity,
     pub obeyed_drops: tokio::sync::Mutex<BTreeSet<u64>>,
-    table: TableId,
+    pub table: TableId,
     is_live: AtomicBool,
     is_retired: AtomicBool,
     motion: Mutex<Motion>,
@@ -108,6 +108,10 @@ impl HostedTablet {
     /// Whether a job failed only because the tablet is no longer this server's.
     pub fn has_left(&self, failure: &Error) -> bool {
         self.is_retired() || *failure == gone()
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.compacting.try_write().is_err()
     }
 
     pub fn is_retired(&self) -> bool {

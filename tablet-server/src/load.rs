@@ -99,7 +99,14 @@ impl Session {
             tablets.push(hosted);
         }
         tablets.sort_by(|a, b| a.tablet.range().start.cmp(&b.tablet.range().start));
-        hosting.tables.insert(table.id, Arc::new(HostedTable { table, tablets }));
+        hosting.tables.insert(
+            table.id,
+            Arc::new(HostedTable {
+                served_name: table.served_name().unwrap_or_default(),
+                table,
+                tablets,
+            }),
+        );
     }
 
     pub async fn loaded(&self) {

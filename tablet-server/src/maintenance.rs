@@ -91,7 +91,7 @@ impl Session {
             let (session, hosted) = (self.clone(), hosted.clone());
             tokio::spawn(async move {
                 hosted.wait_for_fewer_runs().await;
-                rest_after_failure("flush", hosted.flush(&session).await).await;
+                session.rest_after_failure("flush", hosted.flush(&session).await).await;
                 hosted.flush_is_queued.store(false, Relaxed);
                 session.needs_maintenance.notify_one();
             });
@@ -112,21 +112,22 @@ impl Session {
                 let result = hosted.compact_as_planned(&session).await;
                 let result = result.map_err(|error| session.unless_replaced(error));
                 if result.is_err() && !hosted.compaction_is_queued.swap(true, Relaxed) {
-                    rest_after_failure("compaction", result).await;
+                    session.rest_after_failure("compaction", result).await;
                     hosted.compaction_is_queued.store(false, Relaxed);
                 }
                 session.needs_maintenance.notify_one();
             }));
         }
     }
-}
 
-async fn rest_after_failure(job: &str, result: Result<()>) {
-    if let Err(error) = result {
-        // A tablet may be dropped, split or taken over while a job runs.
-        if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Fenced) {
-            tracing::error!("a {job} failed and will be tried again: {error}");
-            sleep(PAUSE_AFTER_FAILURE).await;
+    async fn rest_after_failure(&self, job: &str, result: Result<()>) {
+        if let Err(error) = result {
+            // A tablet may be dropped, split or taken over while a job runs.
+            if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Fenced) {
+                self.failed_jobs.fetch_add(1, Relaxed);
+                tracing::error!("a {job} failed and will be tried again: {error}");
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
         }
     }
 }

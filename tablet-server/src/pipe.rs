@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use ostraca_model::Result;
+use ostraca_model::access::Caller;
+use ostraca_model::{Result, TableId};
 use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
-use ostraca_proto::{Reply, reply, to_status};
-use ostraca_runtime::{Budget, Charge, apart};
+use ostraca_proto::{Reply, caller, reply, to_status};
+use ostraca_runtime::{Budget, Charge, Timing, apart};
 use prost::Message;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tonic::{Request, Status, Streaming};
 
 use crate::TabletServer;
@@ -39,6 +41,9 @@ impl rows_server::Rows for TabletServer {
 
     async fn scan(&self, request: Request<Call>) -> Reply<Stream<Page>> {
         let session = self.addressed(&request).map_err(to_status)?;
+        caller(&request)
+            .and_then(|caller| session.authorise(&caller, request.get_ref()))
+            .map_err(to_status)?;
         reply(
             session
                 .scan(request.into_inner())
@@ -54,8 +59,15 @@ impl TabletServer {
         request: Request<Streaming<Call>>,
         budget: Option<Arc<Budget>>,
     ) -> Result<Stream<Answer>> {
-        let (session, calls) = (self.addressed(&request)?, Some(request.into_inner()));
-        let pipe = Pipe { session, calls, running: JoinSet::new(), budget, needs_room: false };
+        let pipe = Pipe {
+            session: self.addressed(&request)?,
+            caller: caller(&request)?,
+            timing: self.timings[usize::from(budget.is_some())].clone(),
+            calls: Some(request.into_inner()),
+            running: JoinSet::new(),
+            budget,
+            needs_room: false,
+        };
         let answers =
             stream::unfold(pipe, async |mut pipe| Some((pipe.next_answer().await?, pipe)));
         Ok(answers.chain(stream::iter([Answer::default()])).map(Ok).boxed())
@@ -65,6 +77,8 @@ impl TabletServer {
 /// Dropping it, as when the caller has gone, cancels the calls that are running.
 struct Pipe {
     session: Arc<Session>,
+    caller: Arc<Caller>,
+    timing: Arc<Timing>,
     calls: Option<Streaming<Call>>,
     running: JoinSet<(Answer, Option<Charge>)>,
     /// Only a pipe of writes waits for memory.
@@ -110,8 +124,17 @@ impl Pipe {
         self.needs_room = true;
         let charge = self.budget.as_ref().map(|budget| budget.charge(call.encoded_len()));
         let (session, id) = (self.session.clone(), call.id);
+        let (caller, timing, started, table) =
+            (self.caller.clone(), self.timing.clone(), Instant::now(), TableId(call.table));
         let mut serve = Box::pin(async move {
-            let (outcome, _until_done) = (session.call(call).await, charge);
+            let _until_done = charge;
+            let outcome = match session.authorise(&caller, &call) {
+                Ok(()) => session.call(call).await,
+                Err(refusal) => Err(refusal),
+            };
+            let name =
+                || session.table(table).map(|table| table.served_name.clone()).unwrap_or_default();
+            timing.record(started.elapsed(), outcome.is_err(), &caller.name, name);
             let failed = |error| Outcome::Failed(Failure::new(0, &error));
             let answer = Answer { id, outcome: Some(outcome.unwrap_or_else(failed)) };
             let is_page = matches!(answer.outcome, Some(Outcome::Page(_)));

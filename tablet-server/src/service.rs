@@ -67,8 +67,9 @@ impl tablet_server_server::TabletServer for TabletServer {
             deletes: total(|traffic| &traffic.deletes),
             ..ServerStatus::default()
         };
-        let motions =
-            session.tablets().into_iter().map(|hosted| (hosted.tablet.tenure().0, hosted.motion()));
-        reply(Ok((status, motions.filter(|(_, motion)| *motion != Motion::Still).collect())))
+        let tablets = session.tablets().into_iter();
+        let doings = tablets
+            .map(|hosted| (hosted.tablet.tenure().0, (hosted.motion(), hosted.is_compacting())));
+        reply(Ok((status, doings.filter(|(_, doing)| *doing != (Motion::Still, false)).collect())))
     }
 }

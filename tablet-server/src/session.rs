@@ -47,6 +47,7 @@ pub struct Session {
     pub known_version: AtomicU64,
     /// Of the last large flush.
     pub flush_bytes_per_second: AtomicU64,
+    pub failed_jobs: AtomicU64,
     pub ended: SetOnce<Error>,
     this: Weak<Self>,
     file_numbers: Mutex<Range<u64>>,
@@ -99,6 +100,7 @@ impl Session {
             reshape_room: Semaphore::new(BUSY_RESHAPES),
             known_version: AtomicU64::new(0),
             flush_bytes_per_second: AtomicU64::new(0),
+            failed_jobs: AtomicU64::new(0),
             ended: SetOnce::new(),
             this: this.clone(),
             file_numbers: Mutex::default(),

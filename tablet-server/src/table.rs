@@ -12,6 +12,8 @@ use crate::hosted::HostedTablet;
 /// One version of a table's definition and of its set of tablets. A change makes a new one.
 pub struct HostedTable {
     pub table: Table,
+    /// The name that grants go by.
+    pub served_name: String,
     /// In key order, with gaps where other servers have the rows.
     pub tablets: Vec<Arc<HostedTablet>>,
 }

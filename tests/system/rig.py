@@ -27,9 +27,13 @@ BUCKETS = ("data", "logs")
 class Node:
     """A server process. Leaving a `with` block kills it with SIGKILL."""
 
-    def __init__(self, command, environment=None):
+    def __init__(self, command, environment=None, log=None):
         self.process = subprocess.Popen(
-            command, env=environment or {}, stdout=subprocess.PIPE, text=True
+            command,
+            env=environment or {},
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
         )
         _, _, self.address = self.process.stdout.readline().strip().partition("=")
         assert self.address, "the server did not start"

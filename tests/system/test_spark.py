@@ -183,7 +183,7 @@ def test_a_job_reads_one_snapshot_of_a_changing_table(spark, node, client, tmp_p
             for step in (
                 ["put", "t", f"099{task}", "f:n=-1"],
                 ["put", "t", f"099{task}-new", "f:n=-1"],
-                ["delete", "t", "--prefix", f"08{task}"],
+                ["delete", "t", "--yes", "--prefix", f"08{task}"],
                 ["split", "t", f"09{task}"],
                 ["compact", "t", "--major"],
                 ["gc"],

@@ -76,7 +76,7 @@ impl Source {
     fn read(&self, split: &Scan) -> Result<BoxStream<'static, ostraca_model::Result<RecordBatch>>> {
         Ok(match self {
             Self::Server(flight) => flight.read(split),
-            Self::Store(jobs, entry) => jobs.read(entry.clone(), split, None)?,
+            Self::Store(jobs, entry) => jobs.read(entry.clone(), split)?,
         })
     }
 }

@@ -7,12 +7,16 @@ use ostraca_proto::v1::{
     Compression, DropLocalityGroupRequest, LocalityGroup, SetLocalityGroupRequest, TableRequest,
 };
 
-use crate::output::{print_table, size_text};
+use crate::listing::{Field, Listing};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List a table's locality groups
-    List { table: String },
+    List {
+        table: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
     /// Create or change a locality group. Settings that are left out stay as they are
     Set {
         table: String,
@@ -32,6 +36,8 @@ pub enum Command {
         /// Keep the group's files in memory [new groups: false]
         #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
         in_memory: Option<bool>,
+        #[command(flatten)]
+        listing: Listing,
     },
     /// Remove a locality group. Its families move to the default group, and keep their cells
     Drop { table: String, group: String },
@@ -41,14 +47,24 @@ impl Command {
     pub async fn run(self, client: Client) -> Result<()> {
         let (mut admin, name) = (client.admin(), |id: String| client.table(&id).name());
         match self {
-            Self::List { table } => print(
+            Self::List { table, listing } => print(
+                listing,
                 admin
                     .list_locality_groups(TableRequest { table: name(table) })
                     .await?
                     .into_inner()
                     .groups,
             ),
-            Self::Set { table, group, families, block_size, compression, bloom, in_memory } => {
+            Self::Set {
+                table,
+                group,
+                families,
+                block_size,
+                compression,
+                bloom,
+                in_memory,
+                listing,
+            } => {
                 let compression =
                     compression.and_then(|codec| Compression::from_str_name(&codec.to_uppercase()));
                 let group = Some(LocalityGroup {
@@ -62,12 +78,18 @@ impl Command {
                     bloom,
                     in_memory,
                 });
-                print(vec![
-                    admin
-                        .set_locality_group(SetLocalityGroupRequest { table: name(table), group })
-                        .await?
-                        .into_inner(),
-                ])
+                print(
+                    listing,
+                    vec![
+                        admin
+                            .set_locality_group(SetLocalityGroupRequest {
+                                table: name(table),
+                                group,
+                            })
+                            .await?
+                            .into_inner(),
+                    ],
+                )
             }
             Self::Drop { table, group } => {
                 admin
@@ -82,19 +104,17 @@ impl Command {
     }
 }
 
-fn print(groups: Vec<LocalityGroup>) -> Result<()> {
+fn print(listing: Listing, groups: Vec<LocalityGroup>) -> Result<()> {
     let row = |group: LocalityGroup| {
         [
-            group.name.clone(),
-            size_text(group.block_bytes().into()),
-            group.compression().as_str_name().to_lowercase(),
-            group.bloom().to_string(),
-            group.in_memory().to_string(),
-            group.families.join(" "),
+            group.name.clone().into(),
+            Field::size(group.block_bytes().into()),
+            group.compression().as_str_name().to_lowercase().into(),
+            group.bloom().into(),
+            group.in_memory().into(),
+            Field::list(group.families),
         ]
     };
-    Ok(print_table(
-        ["GROUP", "BLOCK SIZE", "COMPRESSION", "BLOOM", "IN MEMORY", "FAMILIES"],
-        groups.into_iter().map(row),
-    )?)
+    let names = ["group", "block_size", "compression", "bloom", "in_memory", "families"];
+    Ok(listing.print(names, groups.into_iter().map(row))?)
 }

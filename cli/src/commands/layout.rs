@@ -57,6 +57,7 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(self, client: Client) -> Result<()> {
+        let _until_done = crate::output::spinner("moving tablets");
         Ok(if self.undo {
             client.undrain(&self.server).await
         } else {

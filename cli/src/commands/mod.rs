@@ -8,6 +8,7 @@ mod snapshots;
 mod status;
 mod tables;
 mod target;
+mod tokens;
 mod transfer;
 
 use std::io::{Write, stdout};
@@ -19,6 +20,7 @@ use ostraca_proto::v1::{CollectGarbageRequest, DiscardFileRequest};
 use ostraca_runtime::Runtime;
 use tokio::runtime::Builder;
 
+use crate::output::spinner;
 use target::Target;
 
 #[derive(Subcommand)]
@@ -28,6 +30,10 @@ pub enum Command {
     Table(Aimed<Nested<tables::Command>>),
     /// Write cells to one row, atomically
     Put(Aimed<rows::Put>),
+    /// Add to a counter, and print its new value
+    Increment(Aimed<rows::Increment>),
+    /// Count the rows that have any of the chosen cells
+    Count(Aimed<rows::Count>),
     /// Read rows by key
     Get(Aimed<rows::Get>),
     /// Read a range of rows
@@ -52,6 +58,8 @@ pub enum Command {
     Group(Aimed<Nested<groups::Command>>),
     /// Pin a table's state, and go back to it
     Snapshot(Aimed<Nested<snapshots::Command>>),
+    /// Make, list and revoke access tokens
+    Token(Aimed<tokens::Tokens>),
     /// Make a tablet start at each key
     Split(Aimed<layout::Boundaries>),
     /// Join the tablet that starts at each key to the one before it
@@ -97,6 +105,8 @@ pub struct Discard {
     table: String,
     /// As `fsck` names it, such as data/3-17.sst
     file: String,
+    #[command(flatten)]
+    consent: crate::confirm::Consent,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -119,16 +129,22 @@ async fn dispatch(command: Command, runtime: Runtime) -> Result<()> {
         Command::Copy(Aimed { own, target }) => own.run(target).await,
         Command::Table(Aimed { own, target }) => own.command.run(client(target)).await,
         Command::Put(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Increment(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Count(Aimed { own, target }) => own.run(client(target)).await,
+        Command::Token(Aimed { own, target }) => own.run(client(target), runtime).await,
         Command::Get(Aimed { own, target }) => own.run(client(target)).await,
         Command::Scan(Aimed { own, target }) => own.run(client(target)).await,
         Command::Delete(Aimed { own, target }) => own.run(client(target)).await,
         Command::Flush(Aimed { own, target }) => {
+            let _until_done = spinner("flushing");
             Ok(client(target).table(&own.table).flush().await?)
         }
         Command::Compact(Aimed { own, target }) => {
+            let _until_done = spinner("compacting");
             Ok(client(target).table(&own.table).compact(own.major).await?)
         }
         Command::Discard(Aimed { own, target }) => {
+            own.consent.ask(&format!("give up {} and the cells in it", own.file))?;
             let client = client(target);
             let request =
                 DiscardFileRequest { table: client.table(&own.table).name(), file: own.file };

@@ -1,16 +1,17 @@
-//! `put`, `get`, `scan` and `delete`.
-use std::io::{Write, stdout};
+//! `put`, `increment`, `get`, `scan`, `count` and `delete`.
+use std::io::{IsTerminal, Write, stdout};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
-use ostraca_client::{Client, Query, mutations};
+use ostraca_client::{Client, Filter, Query, mutations};
 use ostraca_model::text::unescaped;
 
 use super::selection::{Cells, Rows, bytes, micros, parse_column, raw, split_at_first};
-use crate::output::{Format, write_row};
+use crate::confirm::Consent;
+use crate::output::{Format, escaped, row_counter, write_rows};
 
 #[derive(Args)]
 pub struct Put {
@@ -46,24 +47,97 @@ impl Put {
 }
 
 #[derive(Args)]
-struct Reading {
+pub struct Increment {
+    table: String,
+    #[arg(value_parser = bytes())]
+    row: Bytes,
+    /// A counter: 8 big-endian bytes, or no cell yet
+    #[arg(value_name = "FAMILY:QUALIFIER", value_parser = bytes())]
+    column: Bytes,
+    #[arg(default_value_t = 1, allow_negative_numbers = true)]
+    amount: i64,
+}
+
+impl Increment {
+    pub async fn run(self, client: Client) -> Result<()> {
+        let (family, qualifier) = parse_column(&self.column);
+        let qualifier = qualifier.context("the column is not of the form FAMILY:QUALIFIER")?;
+        let total =
+            client.table(&self.table).increment(self.row, &family, qualifier, self.amount).await?;
+        Ok(writeln!(stdout(), "{total}")?)
+    }
+}
+
+#[derive(Args)]
+struct Choice {
     /// A table, or TABLE@SNAPSHOT
     table: String,
     #[command(flatten)]
     cells: Cells,
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    /// Only columns whose whole qualifier matches
+    #[arg(long, value_name = "RE2", value_parser = raw())]
+    column_regex: Option<Bytes>,
+    /// Only rows whose whole key matches
+    #[arg(long, value_name = "RE2", value_parser = raw())]
+    key_regex: Option<Bytes>,
+    /// Only those of the chosen cells whose whole value matches
+    #[arg(long, value_name = "RE2", value_parser = raw())]
+    value_regex: Option<Bytes>,
+}
+
+impl Choice {
+    fn filter(&self) -> Filter {
+        let filter = self.key_regex.clone().into_iter().fold(Filter::new(), Filter::key_matches);
+        let filter = self.column_regex.clone().into_iter().fold(filter, Filter::qualifier_matches);
+        self.value_regex.clone().into_iter().fold(self.cells.narrow(filter), Filter::value_matches)
+    }
+}
+
+#[derive(Args)]
+pub struct Count {
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    rows: Rows,
+}
+
+impl Count {
+    pub async fn run(self, client: Client) -> Result<()> {
+        let query = Query::range(self.rows.range())
+            .filter(self.choice.filter().first_cells(1).strip_values());
+        let (mut batches, progress) =
+            (client.table(&self.choice.table).scan_batches(query), row_counter());
+        while let Some(rows) = batches.try_next().await? {
+            progress.inc(rows.len() as u64);
+        }
+        let count = progress.position();
+        drop(progress);
+        Ok(writeln!(stdout(), "{count}")?)
+    }
+}
+
+#[derive(Args)]
+struct Reading {
+    #[command(flatten)]
+    choice: Choice,
+    /// [default: table on a terminal, and otherwise text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
 }
 
 impl Reading {
     /// Returns how many rows it printed.
     async fn print(self, client: Client, query: Query) -> Result<usize> {
-        let filter = self.cells.filter();
-
-        let mut batches = client.table(&self.table).scan_batches(query.filter(filter));
+        let format = self.format.unwrap_or(if stdout().is_terminal() {
+            Format::Table
+        } else {
+            Format::Text
+        });
+        let mut batches =
+            client.table(&self.choice.table).scan_batches(query.filter(self.choice.filter()));
         let (mut text, mut printed) = (Vec::new(), 0);
         while let Some(rows) = batches.try_next().await? {
-            rows.iter().try_for_each(|row| write_row(&mut text, self.format, row))?;
+            write_rows(&mut text, format, &rows, printed == 0)?;
             stdout().write_all(&text)?;
             text.clear();
             printed += rows.len();
@@ -127,12 +201,25 @@ pub struct Delete {
     /// Every row
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Delete {
     pub async fn run(self, client: Client) -> Result<()> {
         let table = client.table(&self.table);
-        let Some(row) = self.row else { return Ok(table.drop_rows(self.prefix).await?) };
+        let Some(row) = self.row else {
+            let which = self
+                .prefix
+                .as_ref()
+                .map(|prefix| format!(" that starts with \"{}\"", escaped(prefix)));
+            self.consent.ask(&format!(
+                "delete every row of {}{}",
+                self.table,
+                which.unwrap_or_default()
+            ))?;
+            return Ok(table.drop_rows(self.prefix).await?);
+        };
         let columns = self.columns.iter().map(|column| match parse_column(column) {
             (family, Some(qualifier)) => mutations::delete_column(&family, qualifier, None),
             (family, None) => mutations::delete_family(&family),

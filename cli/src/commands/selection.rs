@@ -88,12 +88,12 @@ impl Cells {
         distinct_columns(self.columns.iter().map(parse_column).collect()).into_iter()
     }
 
-    pub fn filter(&self) -> Filter {
+    pub fn narrow(&self, filter: Filter) -> Filter {
         let columns = self.columns().map(|(family, qualifier)| match qualifier {
             Some(qualifier) => Filter::new().column(&family, qualifier),
             None => Filter::new().family(&family),
         });
-        let filter = if columns.len() > 0 { Filter::new().any_of(columns) } else { Filter::new() };
+        let filter = if columns.len() > 0 { filter.any_of(columns) } else { filter };
         let filter = match (self.since, self.before) {
             (None, None) => filter,
             (Some(since), None) => filter.timestamps(since..),

@@ -9,7 +9,8 @@ use ostraca_proto::v1::{
     Snapshot, SnapshotRequest,
 };
 
-use crate::output::{print_table, size_text, time_text};
+use crate::confirm::Consent;
+use crate::listing::{Field, Listing};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,9 +21,11 @@ pub enum Command {
         /// Delete it after this long [default: never]
         #[arg(long, value_name = "DURATION")]
         expire_in: Option<Duration>,
+        #[command(flatten)]
+        listing: Listing,
     },
     /// List the instance's snapshots, backups included
-    List,
+    List(Listing),
     /// Change when a snapshot is deleted
     Expire {
         snapshot: String,
@@ -32,13 +35,24 @@ pub enum Command {
         /// Keep it until it is deleted by hand
         #[arg(long, conflicts_with = "expire_in")]
         never: bool,
+        #[command(flatten)]
+        listing: Listing,
     },
     /// Delete a snapshot
-    Delete { snapshot: String },
+    Delete {
+        snapshot: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Make a new table from a snapshot
     Restore { snapshot: String, new_table: String },
     /// Put a table back as it was in one of its snapshots. Later writes are lost
-    Rollback { table: String, snapshot: String },
+    Rollback {
+        table: String,
+        snapshot: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 impl Command {
@@ -48,8 +62,14 @@ impl Command {
         let after = |life: Duration| {
             now_micros.saturating_add(life.as_micros().try_into().unwrap_or(i64::MAX))
         };
+        let listing = match self {
+            Self::Create { listing, .. } | Self::List(listing) | Self::Expire { listing, .. } => {
+                listing
+            }
+            _ => Listing::default(),
+        };
         let shown = match self {
-            Self::Create { table, snapshot: id, expire_in } => {
+            Self::Create { table, snapshot: id, expire_in, .. } => {
                 let request = CreateSnapshotRequest {
                     table: name(table),
                     id,
@@ -57,19 +77,20 @@ impl Command {
                 };
                 vec![admin.create_snapshot(request).await?.into_inner()]
             }
-            Self::List => {
+            Self::List(_) => {
                 admin
                     .list_snapshots(ListSnapshotsRequest { instance })
                     .await?
                     .into_inner()
                     .snapshots
             }
-            Self::Expire { snapshot: id, expire_in, never: _ } => {
+            Self::Expire { snapshot: id, expire_in, .. } => {
                 let request =
                     SetSnapshotExpiryRequest { instance, id, expires_micros: expire_in.map(after) };
                 vec![admin.set_snapshot_expiry(request).await?.into_inner()]
             }
-            Self::Delete { snapshot: id } => {
+            Self::Delete { snapshot: id, consent } => {
+                consent.ask(&format!("delete snapshot {id} for good"))?;
                 return Ok(admin
                     .delete_snapshot(DeleteSnapshotRequest { instance, id })
                     .await
@@ -81,7 +102,8 @@ impl Command {
                     .await
                     .map(drop)?);
             }
-            Self::Rollback { table, snapshot: id } => {
+            Self::Rollback { table, snapshot: id, consent } => {
+                consent.ask(&format!("lose every change to {table} since snapshot {id}"))?;
                 return Ok(admin
                     .roll_back(SnapshotRequest { table: name(table), id })
                     .await
@@ -90,16 +112,14 @@ impl Command {
         };
         let row = |snapshot: Snapshot| {
             [
-                snapshot.id,
-                id_of(&snapshot.table).to_owned(),
-                time_text(snapshot.taken_micros),
-                snapshot.expires_micros.map_or("never".to_owned(), time_text),
-                size_text(snapshot.stored_bytes),
+                snapshot.id.into(),
+                id_of(&snapshot.table).into(),
+                Field::time(Some(snapshot.taken_micros)),
+                Field::time(snapshot.expires_micros),
+                Field::size(snapshot.stored_bytes),
             ]
         };
-        Ok(print_table(
-            ["SNAPSHOT", "TABLE", "TAKEN", "EXPIRES", "SIZE"],
-            shown.into_iter().map(row),
-        )?)
+        Ok(listing
+            .print(["snapshot", "table", "taken", "expires", "size"], shown.into_iter().map(row))?)
     }
 }

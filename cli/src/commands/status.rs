@@ -4,97 +4,93 @@ use std::io::{Write, stdout};
 
 use anyhow::Result;
 use ostraca_client::Client;
-use ostraca_proto::v1::{ClusterStatus, TabletStatus};
+use ostraca_proto::v1::{ServerStatus, TableStatus, TabletStatus};
 use serde_json::{Value, json};
 
-use crate::output::{escaped, json_member, print_table, size_text};
+use crate::listing::{Field, Listing};
+use crate::output::escaped;
 
 #[derive(clap::Args)]
 pub struct Status {
-    /// List every tablet, and not only those that are being split, merged, moved or recovered
+    /// List every tablet, and not only those that are in motion or being compacted
     #[arg(long)]
     tablets: bool,
     /// Print one JSON object, with request counts too
-    #[arg(long)]
+    #[arg(long, conflicts_with = "format")]
     json: bool,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 impl Status {
     pub async fn run(self, client: Client) -> Result<()> {
-        let mut status = client.status(self.tablets).await?;
-        if !self.json {
-            return print(status);
+        let (status, listing) = (client.status(self.tablets).await?, self.listing);
+        if self.json {
+            let mut object = json!(status);
+            object["tablets"] = status.tablets.iter().map(TabletStatus::to_json).collect::<Value>();
+            return Ok(writeln!(stdout(), "{object:#}")?);
         }
-        let tablets = std::mem::take(&mut status.tablets);
-        let mut object = json!(status);
-        object["tablets"] = tablets.iter().map(tablet_json).collect();
-        Ok(writeln!(stdout(), "{object:#}")?)
+        let note = |text: &str| {
+            if listing.is_for_people() { writeln!(stdout(), "{text}") } else { Ok(()) }
+        };
+        note(&format!(
+            "master {}, store {}, {}\n",
+            status.master,
+            escaped(status.store.as_bytes()),
+            status.lock_service
+        ))?;
+        let names =
+            ["server", "state", "roles", "tablets", "stored", "memtables", "rows_per_second"];
+        listing.print(names, status.servers.into_iter().map(server_fields))?;
+        note("")?;
+        listing.print(
+            ["table", "tablets", "files", "stored"],
+            status.tables.into_iter().map(table_fields),
+        )?;
+        if !status.tablets.is_empty() {
+            note("")?;
+            let names = [
+                "tablet_of",
+                "start",
+                "end",
+                "server",
+                "stored",
+                "rows_per_second",
+                "motion",
+                "compacting",
+            ];
+            listing.print(names, status.tablets.into_iter().map(tablet_fields))?;
+        }
+        Ok(())
     }
 }
 
-fn motion_text(tablet: &TabletStatus) -> String {
-    tablet.motion().as_str_name().to_lowercase()
+fn server_fields(server: ServerStatus) -> [Field; 7] {
+    [
+        server.address.into(),
+        server.state.into(),
+        Field::list(server.roles),
+        server.tablets.into(),
+        Field::size(server.stored_bytes),
+        Field::size(server.memtable_bytes),
+        server.rows_per_second.into(),
+    ]
 }
 
-fn tablet_json(tablet: &TabletStatus) -> Value {
-    let mut object = json!({
-        "table": tablet.table,
-        "server": tablet.server,
-        "stored_bytes": tablet.stored_bytes,
-        "rows_per_second": tablet.rows_per_second,
-        "motion": motion_text(tablet),
-    });
-    for (name, key) in [("start_key", &tablet.start_key), ("end_key", &tablet.end_key)] {
-        let (suffix, text) = json_member(key);
-        object[format!("{name}{suffix}")] = text.into();
-    }
-    object
+fn table_fields(table: TableStatus) -> [Field; 4] {
+    [table.name.into(), table.tablets.into(), table.files.into(), Field::size(table.stored_bytes)]
 }
 
-fn print(status: ClusterStatus) -> Result<()> {
-    writeln!(
-        stdout(),
-        "master {}, store {}, {}\n",
-        status.master,
-        status.store,
-        status.lock_service
-    )?;
-    let servers = status.servers.into_iter().map(|server| {
-        [
-            server.address,
-            server.state,
-            server.roles.join(","),
-            server.tablets.to_string(),
-            size_text(server.stored_bytes),
-            size_text(server.memtable_bytes),
-            server.rows_per_second.to_string(),
-        ]
-    });
-    print_table(["SERVER", "STATE", "ROLES", "TABLETS", "STORED", "MEMTABLES", "ROWS/S"], servers)?;
-    writeln!(stdout())?;
-    let tables = status.tables.into_iter().map(|table| {
-        [
-            escaped(table.name.as_bytes()),
-            table.tablets.to_string(),
-            table.files.to_string(),
-            size_text(table.stored_bytes),
-        ]
-    });
-    print_table(["TABLE", "TABLETS", "FILES", "STORED"], tables)?;
-    if status.tablets.is_empty() {
-        return Ok(());
-    }
-    writeln!(stdout())?;
-    let tablets = status.tablets.iter().map(|tablet| {
-        [
-            escaped(tablet.table.as_bytes()),
-            escaped(&tablet.start_key),
-            escaped(&tablet.end_key),
-            tablet.server.clone(),
-            size_text(tablet.stored_bytes),
-            tablet.rows_per_second.to_string(),
-            motion_text(tablet),
-        ]
-    });
-    Ok(print_table(["TABLET OF", "START", "END", "SERVER", "STORED", "ROWS/S", "MOTION"], tablets)?)
+fn tablet_fields(tablet: TabletStatus) -> [Field; 8] {
+    let motion = tablet.motion_name();
+    [
+        tablet.table.into(),
+        Field::key(&tablet.start_key),
+        Field::key(&tablet.end_key),
+        tablet.server.into(),
+        Field::size(tablet.stored_bytes),
+        tablet.rows_per_second.into(),
+        motion.into(),
+        tablet.compacting.into(),
+    ]
 }

@@ -1,7 +1,5 @@
 //! `ostraca table`.
 
-use std::io::{Write, stdout};
-
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use ostraca_client::Client;
@@ -13,8 +11,9 @@ use ostraca_proto::admin::{
 use ostraca_proto::v1::TableRequest;
 
 use super::selection::bytes;
+use crate::confirm::Consent;
 use crate::family_spec::{FamilySpec, aggregator_text, rule_text};
-use crate::output::print_table;
+use crate::listing::Listing;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,9 +29,13 @@ pub enum Command {
         splits: Vec<Bytes>,
     },
     /// List the instance's tables
-    List,
+    List(Listing),
     /// Show a table's column families
-    Describe { table: String },
+    Describe {
+        table: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
     /// Drop, add and change column families, in that order and all at once
     #[command(group(clap::ArgGroup::new("changes").required(true).multiple(true).args(["add", "update", "drop"])))]
     Alter {
@@ -46,6 +49,8 @@ pub enum Command {
         /// Drop a family and its cells
         #[arg(long, value_name = "NAME")]
         drop: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Delete a table
     Drop {
@@ -53,6 +58,8 @@ pub enum Command {
         /// Free its space now, giving up the chance to undelete it
         #[arg(long)]
         purge: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Bring back a dropped table
     Undelete { table: String },
@@ -71,11 +78,19 @@ impl Command {
                 }
                 client.create_table(&table, &families, splits).await?;
             }
-            Self::List => {
-                client.list_tables().await?.iter().try_for_each(|id| writeln!(stdout(), "{id}"))?
-            }
-            Self::Describe { table } => describe(&client, name(table)).await?,
-            Self::Alter { table, add, update, drop } => {
+            Self::List(listing) => listing
+                .print(["table"], client.list_tables().await?.into_iter().map(|id| [id.into()]))?,
+            Self::Describe { table, listing } => describe(&client, name(table), listing).await?,
+            Self::Alter { table, add, update, drop, consent } => {
+                let dropped = drop.iter().map(|family| format!("family {family} and its cells"));
+                let ruled = update.iter().filter(|spec| spec.settings.rule.is_some());
+                let ruled = ruled.map(|spec| {
+                    format!("the cells that the new rule of {} does not keep", spec.name)
+                });
+                let lost: Vec<_> = dropped.chain(ruled).collect();
+                if !lost.is_empty() {
+                    consent.ask(&format!("delete from {table} {}", lost.join(", and ")))?;
+                }
                 let with = |kind: fn(_) -> Mod| {
                     move |spec: FamilySpec| (spec.name, kind(encode_family(&spec.settings)))
                 };
@@ -91,10 +106,14 @@ impl Command {
                 };
                 admin.modify_column_families(request).await?;
             }
-            Self::Drop { table, purge: true } => {
+            Self::Drop { table, purge: true, consent } => {
+                consent.ask(&format!("delete table {table} for good"))?;
                 client.admin().purge_table(TableRequest { table: name(table) }).await?;
             }
-            Self::Drop { table, purge: false } => client.table(&table).delete().await?,
+            Self::Drop { table, purge: false, consent } => {
+                consent.ask(&format!("delete table {table}"))?;
+                client.table(&table).delete().await?;
+            }
             Self::Undelete { table } => {
                 admin.undelete_table(UndeleteTableRequest { name: name(table) }).await?;
             }
@@ -103,14 +122,17 @@ impl Command {
     }
 }
 
-async fn describe(client: &Client, name: String) -> Result<()> {
+async fn describe(client: &Client, name: String, listing: Listing) -> Result<()> {
     let table =
         client.table_admin().get_table(GetTableRequest { name, view: 0 }).await?.into_inner();
     let mut rows = Vec::new();
     for (name, family) in table.column_families {
         let settings = parse_family(family)?;
         let rule = settings.rule.as_ref().map_or("keep all".to_owned(), rule_text);
-        rows.push([name, settings.aggregator.map_or("bytes", aggregator_text).to_owned(), rule]);
+        rows.push(
+            [name, settings.aggregator.map_or("bytes", aggregator_text).to_owned(), rule]
+                .map(Into::into),
+        );
     }
-    Ok(print_table(["FAMILY", "TYPE", "RULE"], rows)?)
+    Ok(listing.print(["family", "type", "rule"], rows)?)
 }

@@ -103,6 +103,8 @@ pub struct Import {
     /// Delete the table's rows in the same commit
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    consent: crate::confirm::Consent,
     /// Let a bucket's client get credentials from this machine's metadata service
     #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
     instance_credentials: bool,
@@ -110,6 +112,9 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self, client: Client, runtime: Runtime) -> Result<()> {
+        if self.replace {
+            self.consent.ask(&format!("delete every row that {} has now", self.table))?;
+        }
         let import = transfer::Import {
             rows: self.key.zip(self.family),
             timestamp_micros: self.timestamp,

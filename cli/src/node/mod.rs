@@ -2,17 +2,22 @@
 
 mod connection;
 mod cork;
+mod http;
 mod listen;
 mod reach;
 mod settings;
 mod stay;
+mod vitals;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ostraca_batch::{Jobs, Memory};
 use ostraca_client::routing::{Locator, Router};
-use ostraca_gateway::{Allowances, Gateway, Intake, ManifestLocator};
+use ostraca_gateway::{
+    Allowances, Audience, Calls, Console, ConsoleRouter, Gateway, Health, Intake, ManifestLocator,
+    Registry, Tokens,
+};
 use ostraca_locks::LockService;
 use ostraca_manifest::Follower;
 use ostraca_master::{MasterSeat, MasterSettings};
@@ -21,9 +26,10 @@ use ostraca_proto::MasterLink;
 use ostraca_proto::control::master_server::MasterServer;
 use ostraca_proto::control::node_server::NodeServer;
 use ostraca_proto::control::tablet_server_server::TabletServerServer;
+use ostraca_proto::health::health_server::HealthServer;
 use ostraca_proto::rows::rows_server::RowsServer;
 use ostraca_proto::rows::{LocalServer, Owner};
-use ostraca_runtime::{Budget, Listener, Runtime, Task};
+use ostraca_runtime::{Budget, Listener, Outbox, Runtime, Task};
 use ostraca_store::Store;
 use ostraca_tablet_server::{MemoryPlan, TabletServer};
 use tokio::sync::{SetOnce, oneshot};
@@ -36,7 +42,9 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 /// Dropping it ends the node as a crash would.
 pub struct Node {
     parts: Arc<Parts>,
-    life: Task<Result<()>>,
+    life: Task<Result<Option<Task<()>>>>,
+    console: ConsoleRouter,
+    _chores: Vec<Task<()>>,
     stop_serving: oneshot::Sender<()>,
     serving: Task<()>,
 }
@@ -56,8 +64,7 @@ struct Parts {
     tablets: Arc<TabletServer>,
     is_ready: SetOnce<()>,
     is_stopping: SetOnce<()>,
-    /// Watches the roster for the requests that are still being answered after the node has left.
-    epilogue: SetOnce<Task<()>>,
+    company: parking_lot::Mutex<vitals::Company>,
 }
 
 impl Node {
@@ -73,8 +80,13 @@ impl Node {
         let (memory, master) =
             (MemoryPlan::new(settings.memory_bytes), Arc::new(MasterLink::new(runtime.clone())));
         let follower = Arc::new(Follower::new(store.clone()));
+        let address = settings.advertise.clone().unwrap_or_else(|| listener.address.clone());
+        let tokens =
+            Tokens::open(Registry { store: store.clone(), runtime: runtime.clone() }, &address)
+                .await?;
+        let (calls, is_bucket) = (Calls::new(settings.slow_call), store.is_remote());
         let parts = Arc::new(Parts {
-            address: settings.advertise.clone().unwrap_or_else(|| listener.address.clone()),
+            address: address.clone(),
             roles: settings.roles,
             lease: settings.lease_on(&store),
             locks,
@@ -87,17 +99,27 @@ impl Node {
                 settings.log_store,
                 memory,
                 master.clone(),
+                calls.piped.clone(),
                 runtime.clone(),
             ),
             master,
             runtime,
             is_ready: SetOnce::new(),
             is_stopping: SetOnce::new(),
-            epilogue: SetOnce::new(),
+            company: Default::default(),
         });
         let (stop_serving, stop) = oneshot::channel();
-        let serving = Task::spawn(listen::serve(parts.routes(memory), listener, stop));
+        let (gateway, routes) = parts.routes(memory, &tokens, &calls);
+        let serving = Task::spawn(listen::serve(routes, listener, stop));
         let mut node = Self {
+            console: Console::router(
+                gateway,
+                parts.clone(),
+                address,
+                settings.http_hosts,
+                is_bucket,
+            ),
+            _chores: vec![Task::spawn(tokens.follow())],
             parts: parts.clone(),
             life: Task::spawn(parts.clone().live()),
             stop_serving,
@@ -109,6 +131,11 @@ impl Node {
             _ = parts.is_ready.wait() => {}
         }
         Ok(node)
+    }
+
+    /// Serves the console, `/metrics` and `/healthz` until the node is gone.
+    pub fn serve_http(&mut self, listener: Listener) {
+        self._chores.push(Task::spawn(http::serve(self.console.clone(), listener)));
     }
 
     /// For a router in this process.
@@ -134,7 +161,7 @@ impl Node {
     /// Hands its tablets to other servers, or flushes them if there are none, and leaves.
     pub async fn stop(self) -> Result<()> {
         self.parts.is_stopping.set(()).ok();
-        self.life.await?;
+        let _until_answered = self.life.await?;
         drop(self.stop_serving);
         tokio::time::timeout(LAST_ANSWERS, self.serving).await.ok();
         Ok(())
@@ -142,9 +169,16 @@ impl Node {
 }
 
 impl Parts {
-    fn routes(&self, memory: MemoryPlan) -> Routes {
+    fn routes(
+        self: &Arc<Self>,
+        memory: MemoryPlan,
+        tokens: &Arc<Tokens>,
+        timings: &Arc<Calls>,
+    ) -> (Arc<Gateway>, Routes) {
         let answers = self.tablets.outbox().clone();
         let allowances = |writes| Allowances {
+            tokens: tokens.clone(),
+            timings: timings.clone(),
             calls: Budget::new(memory.call_bytes),
             reads: Intake::new(Budget::new(memory.request_bytes / 4)),
             writes: Intake::new(writes),
@@ -153,6 +187,14 @@ impl Parts {
         // Apart, because clients' calls here may be waiting for the very nodes that are calling.
         let clients = allowances(Budget::new(memory.request_bytes));
         let peers = allowances(self.tablets.call_budget().clone());
+        // A node that is full must still be able to drain.
+        let unlimited = || Budget::new(usize::MAX);
+        let control = Allowances {
+            calls: unlimited(),
+            reads: Intake::new(unlimited()),
+            answers: Outbox::new(usize::MAX),
+            ..allowances(unlimited())
+        };
         let router = Router::new(
             self.runtime.clone(),
             self.locator.clone(),
@@ -170,27 +212,32 @@ impl Parts {
             self.locator.clone(),
             self.master.clone(),
             jobs,
-            answers,
+            &clients,
             self.runtime.clone(),
         );
         // A node without the role still answers for the cluster's state.
         let public = if self.roles.gateway {
-            gateway.routes(&clients)
+            gateway.clone().routes(&clients)
         } else {
-            gateway.admin_routes(&clients)
+            gateway.clone().admin_routes(&clients)
         };
         let largest = ostraca_model::limits::MESSAGE_BYTES + (1 << 20);
-        public
-            .add_service(NodeServer::from_arc(self.locator.clone()))
-            .add_service(peers.guard(
-                RowsServer::from_arc(self.tablets.clone()).max_decoding_message_size(largest),
+        let rows = RowsServer::from_arc(self.tablets.clone()).max_decoding_message_size(largest);
+        let master =
+            MasterServer::from_arc(self.seat.clone()).max_decoding_message_size(usize::MAX);
+        let tablets = TabletServerServer::from_arc(self.tablets.clone())
+            .max_decoding_message_size(usize::MAX);
+        let routes = public
+            .add_service(clients.guard(
+                Audience::Anyone,
+                HealthServer::new(Health(self.clone())).max_decoding_message_size(1 << 10),
             ))
             .add_service(
-                MasterServer::from_arc(self.seat.clone()).max_decoding_message_size(usize::MAX),
+                control.guard(Audience::TokenHolders, NodeServer::from_arc(gateway.clone())),
             )
-            .add_service(
-                TabletServerServer::from_arc(self.tablets.clone())
-                    .max_decoding_message_size(usize::MAX),
-            )
+            .add_service(peers.guard(Audience::TokenHolders, rows))
+            .add_service(control.guard(Audience::Nodes, master))
+            .add_service(control.guard(Audience::Nodes, tablets));
+        (gateway, routes)
     }
 }

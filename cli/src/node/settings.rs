@@ -32,6 +32,10 @@ pub struct NodeSettings {
     pub memory_bytes: usize,
     pub undelete_window: Duration,
     pub placement: PlacementSettings,
+    /// Calls for rows that take this long are logged.
+    pub slow_call: Duration,
+    /// Further names that the console may be reached by.
+    pub http_hosts: Vec<String>,
 }
 
 impl Default for NodeSettings {
@@ -47,6 +51,8 @@ impl Default for NodeSettings {
             memory_bytes: 2 << 30,
             undelete_window: Duration::from_secs(24 * 60 * 60),
             placement: PlacementSettings::default(),
+            slow_call: Duration::from_secs(1),
+            http_hosts: Vec::new(),
         }
     }
 }

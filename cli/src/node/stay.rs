@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ostraca_locks::Session;
 use ostraca_model::{Error, ErrorKind, Incarnation, Result};
+use ostraca_proto::Repeat;
 use ostraca_proto::control::{JoinRequest, MasterClient};
-use ostraca_proto::{MasterLink, Repeat};
 use ostraca_runtime::{Backoff, Patience, Task};
 use ostraca_tablet_server::Serving;
 use tokio::time::{sleep, timeout};
@@ -17,15 +17,17 @@ use super::Parts;
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 impl Parts {
-    /// Returns when the node has been stopped, or cannot go on.
-    pub(super) async fn live(self: Arc<Self>) -> Result<()> {
+    /// Returns when the node has been stopped, or cannot go on. The task that it returns watches the
+    /// roster, for the requests that are still being answered after the node has left.
+    pub(super) async fn live(self: Arc<Self>) -> Result<Option<Task<()>>> {
         loop {
             let Some(session) = self.unless_stopped(self.open_session()).await else {
-                return Ok(());
+                return Ok(None);
             };
             let session = Arc::new(session?);
-            let following = Task::spawn(follow_master(session.clone(), self.master.clone()));
+            let following = Task::spawn(self.clone().follow_roster(session.clone()));
             let outcome = self.stay(&session).await;
+            self.company.lock().session = Default::default();
             if let Err(error) = session.close().await {
                 tracing::warn!("the other nodes will have to wait for this one's lease: {error}");
             }
@@ -34,12 +36,11 @@ impl Parts {
                     tracing::warn!("{error}; joining again")
                 }
                 ended => {
-                    self.epilogue.set(following).ok();
-                    return ended;
+                    return ended.map(|()| Some(following));
                 }
             }
             if self.unless_stopped(self.until_in_reach(&session)).await.is_none() {
-                return Ok(());
+                return Ok(None);
             }
         }
     }
@@ -76,10 +77,20 @@ impl Parts {
         }
     }
 
-    async fn serve(&self, session: &Session) -> Result<()> {
+    async fn follow_roster(self: Arc<Self>, session: Arc<Session>) {
+        let follow = |roster: &Arc<ostraca_locks::Roster>| {
+            self.master.point_at(roster.master());
+            self.company.lock().observe(roster, self.runtime.now_micros());
+            false
+        };
+        session.roster().wait_until(follow).await;
+    }
+
+    async fn serve(&self, session: &Arc<Session>) -> Result<()> {
         let Some(joined) = self.unless_stopped(self.join(session)).await else { return Ok(()) };
         let serving = joined?;
         self.locator.admit(session.id());
+        self.company.lock().session = Arc::downgrade(session);
         self.is_ready.set(()).ok();
         let Some((incarnation, serving)) = serving else {
             self.is_stopping.wait().await;
@@ -146,14 +157,6 @@ impl Parts {
             error = no_master_to_come(session) => Err(error),
         }
     }
-}
-
-async fn follow_master(session: Arc<Session>, link: Arc<MasterLink>) {
-    let point = |roster: &Arc<ostraca_locks::Roster>| {
-        link.point_at(roster.master());
-        false
-    };
-    session.roster().wait_until(point).await;
 }
 
 /// Without a master nothing can be flushed, and a node that is asked to stop should not hang.

@@ -10,6 +10,8 @@ use ostraca_runtime::{Charge, Outbox};
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::access::SharedCaller;
+
 /// The charge for the call itself covers this much.
 const SMALL_FRAME_BYTES: usize = 2 << 10;
 
@@ -17,6 +19,8 @@ pub struct Answer {
     body: Body,
     call: Arc<Charge>,
     outbox: Outbox,
+    /// Revoking its token ends the answer.
+    caller: Option<SharedCaller>,
 }
 
 struct Unsent {
@@ -32,8 +36,8 @@ impl AsRef<[u8]> for Unsent {
 }
 
 impl Answer {
-    pub fn new(body: Body, call: Charge, outbox: Outbox) -> Self {
-        Self { body, call: Arc::new(call), outbox }
+    pub fn new(body: Body, call: Charge, outbox: Outbox, caller: Option<SharedCaller>) -> Self {
+        Self { body, call: Arc::new(call), outbox, caller }
     }
 }
 
@@ -45,6 +49,12 @@ impl http_body::Body for Answer {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if let Some(Err(revoked)) = self.caller.as_ref().map(|caller| caller.check_current()) {
+            let mut trailers = Default::default();
+            ostraca_proto::to_status(revoked).add_header(&mut trailers)?;
+            (self.body, self.caller) = (Body::empty(), None);
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
         let polled = Pin::new(&mut self.body).poll_frame(context);
         let count = |bytes: Bytes| {
             let _own = (bytes.len() > SMALL_FRAME_BYTES).then(|| self.outbox.charge(bytes.len()));

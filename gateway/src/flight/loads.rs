@@ -5,12 +5,15 @@ use std::sync::Arc;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use ostraca_batch::request::{Begun, Put, Totals, Written, from_json};
 use ostraca_batch::{Attempt, Reserve};
+use ostraca_manifest::{Delivery, Run};
+use ostraca_model::access::{Caller, Level};
 use ostraca_model::{Error, Incarnation, Result, TableName};
 use ostraca_proto::control::{LoadStep, Opaque};
 use ostraca_proto::flight::FlightData;
 use ostraca_proto::{Repeat, from_status};
 use tonic::Streaming;
 
+use crate::access::SharedCaller;
 use crate::{Gateway, required};
 
 struct Numbers {
@@ -39,16 +42,22 @@ impl Gateway {
         Ok(Begun { load: Incarnation(self.step_load(table, LoadStep::Begin).await?) })
     }
 
-    pub(super) async fn write_part(self, mut messages: Streaming<FlightData>) -> Result<Written> {
+    pub(super) async fn write_part(
+        self,
+        caller: SharedCaller,
+        mut messages: Streaming<FlightData>,
+    ) -> Result<Written> {
         let first = messages.message().await.map_err(from_status)?;
         let first = first.ok_or_else(|| Error::invalid("the call has no messages"))?;
         let put: Put =
             from_json(&required("flight_descriptor", first.descriptor.as_ref())?.command)?;
-        let (manifest, entry) = self.locator.entry(&put.table).await?;
+        let table = put.table.clone();
+        caller.families(Level::Write, &table)?;
+        let (manifest, entry) = self.locator.entry(&table).await?;
         let attempt = Attempt {
             load: manifest.load(entry.table.id, put.load)?.clone(),
             schema: Arc::new(entry.table.schema.clone()),
-            permit: Box::new(|_| Ok(())),
+            permit: Box::new(move |family| caller.require_family(Level::Write, &table, family)),
             numbers: Numbers { gateway: self.clone(), table: put.table.clone(), load: put.load },
             put,
         };
@@ -58,6 +67,7 @@ impl Gateway {
 
     pub(super) async fn commit_load(
         &self,
+        caller: &Caller,
         table: &str,
         load: Incarnation,
         parts: Vec<u64>,
@@ -67,7 +77,20 @@ impl Gateway {
         // Afterwards, because an earlier commit has the parts collected.
         let (manifest, entry) = self.locator.entry(table).await?;
         let published = manifest.load(entry.table.id, load)?.published;
-        let delivery = if published.is_some() { Default::default() } else { delivery? };
+        let delivery = if published.is_some() { Delivery::default() } else { delivery? };
+        if replace {
+            self.require_every_family(caller, table).await?;
+        }
+        // Someone else may have written the parts.
+        let (allowed, files) =
+            (caller.families(Level::Write, table)?, delivery.runs.iter().flat_map(Run::files));
+        let mut written = files
+            .flat_map(|file| &file.families)
+            .filter_map(|cells| entry.table.schema.family_by_id(cells.id));
+        if !written.all(|family| allowed.contains(&family.name)) {
+            caller.require(Level::Write, table)?;
+        }
+        drop(written);
         self.step_load(table, LoadStep::Publish { load, delivery: Opaque::of(&delivery) }).await?;
         Ok(published.unwrap_or(delivery.totals))
     }

@@ -95,8 +95,7 @@ impl Gateway {
             let _until_read = &held;
             encoder.encode(&batch?).map(|messages| stream::iter(messages).map(Ok))
         };
-        let messages =
-            apart(self.jobs.read(entry, &split, None)?.map(encode).boxed()).try_flatten();
+        let messages = apart(self.jobs.read(entry, &split)?.map(encode).boxed()).try_flatten();
         let (locator, name) = (self.locator.clone(), split.table);
         let explain = move |error: Error| {
             let (locator, name) = (locator.clone(), name.clone());

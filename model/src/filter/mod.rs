@@ -19,6 +19,11 @@ pub use scope::Scope;
 
 pub type ByteRange = (Bound<Bytes>, Bound<Bytes>);
 
+/// The pattern that matches just these names of families.
+pub fn any_of<'a>(families: impl Iterator<Item = &'a str>) -> String {
+    families.collect::<Vec<_>>().join("|").replace('.', r"\.")
+}
+
 /// Maps one row's ordered cells to another ordered list.
 #[derive(Clone, Debug, Default)]
 pub enum Filter {

@@ -1,28 +1,23 @@
-//! `ostraca serve`: its settings, and the life of the process.
+//! The settings of `ostraca serve`.
 
-use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use ostraca::{Node, NodeSettings};
+use ostraca::NodeSettings;
 use ostraca_locks::Etcd;
 use ostraca_model::Roles;
 use ostraca_runtime::Runtime;
 use ostraca_store::{OpenOptions, Store};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
-use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 pub const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
-const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 2_000;
+
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 
 const LEAST_SPLIT_SIZE: ByteSize = ByteSize::kib(64);
@@ -37,6 +32,13 @@ enum Role {
     Tablets,
     /// Serve the Bigtable API
     Gateway,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// A flag wins over its variable, and a variable over the file.
@@ -66,7 +68,28 @@ pub struct Flags {
 
     /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:8086]
     #[arg(long, env = "OSTRACA_LISTEN", value_name = "HOST:PORT")]
-    listen: Option<String>,
+    pub listen: Option<String>,
+    /// The address of the console, /metrics and /healthz [default: 127.0.0.1:8087, if it is free]
+    #[arg(long, env = "OSTRACA_HTTP", value_name = "HOST:PORT|off")]
+    pub http: Option<String>,
+    /// Names that the console is reached by, beside localhost, addresses and the advertised name
+    #[arg(long, env = "OSTRACA_HTTP_HOST", value_delimiter = ',', value_name = "NAME,...")]
+    http_host: Option<Vec<String>>,
+    /// This node's certificate and then any intermediate ones, as PEM. Both ports then use TLS
+    #[arg(long, env = "OSTRACA_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, env = "OSTRACA_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// The PEM certificates that the nodes' own are checked against [default: the system's]
+    #[arg(long, env = "OSTRACA_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// How to write the log to standard error [default: text]
+    #[arg(long, env = "OSTRACA_LOG_FORMAT")]
+    pub log_format: Option<LogFormat>,
+    /// Log each read or write that takes this long [default: 1s]
+    #[arg(long, env = "OSTRACA_SLOW_CALL", value_name = "DURATION")]
+    slow_call: Option<String>,
 
     /// Where other nodes and the Rust client reach this one [default: the address it serves on,
     /// with the host's name in place of 0.0.0.0]
@@ -107,9 +130,10 @@ pub struct Flags {
     #[arg(long, env = "OSTRACA_UNDELETE_WINDOW", value_name = "DURATION")]
     undelete_window: Option<String>,
 
-    /// Allow an address other than loopback. Whoever can reach it can read and delete everything
+    /// Allow an address other than loopback without TLS or tokens. With no tokens, whoever can
+    /// reach it can read and delete everything
     #[arg(long, env = "OSTRACA_INSECURE", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
-    insecure: Option<bool>,
+    pub insecure: Option<bool>,
 
     /// Start although the log store is lost for good, giving up the writes that only it held
     #[arg(long)]
@@ -123,7 +147,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn with_config_file(self) -> Result<Self> {
+    pub fn with_config_file(self) -> Result<Self> {
         let Some(path) = &self.config else { return Ok(self) };
         let read = || Ok::<Self, anyhow::Error>(toml::from_str(&std::fs::read_to_string(path)?)?);
         let file = read().with_context(|| format!("cannot read {}", path.display()))?;
@@ -134,6 +158,13 @@ impl Flags {
             cache_dir: self.cache_dir.or(file.cache_dir),
             cache_size: self.cache_size.or(file.cache_size),
             listen: self.listen.or(file.listen),
+            http: self.http.or(file.http),
+            http_host: self.http_host.or(file.http_host),
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
+            tls_ca: self.tls_ca.or(file.tls_ca),
+            log_format: self.log_format.or(file.log_format),
+            slow_call: self.slow_call.or(file.slow_call),
             advertise: self.advertise.or(file.advertise),
             roles: self.roles.or(file.roles),
             locks: self.locks.or(file.locks),
@@ -147,10 +178,11 @@ impl Flags {
         })
     }
 
-    fn node_settings(&self) -> Result<NodeSettings> {
+    pub fn node_settings(&self) -> Result<NodeSettings> {
         let mut settings = NodeSettings {
             abandon_log: self.abandon_log,
             switch_locks: self.switch_locks,
+            http_hosts: self.http_host.clone().unwrap_or_default(),
             ..NodeSettings::default()
         };
         if let Some(roles) = &self.roles {
@@ -183,11 +215,14 @@ impl Flags {
             settings.undelete_window =
                 humantime::parse_duration(window).context("--undelete-window")?;
         }
+        if let Some(time) = &self.slow_call {
+            settings.slow_call = humantime::parse_duration(time).context("--slow-call")?;
+        }
         Ok(settings)
     }
 
     /// The main store, and the log's if it has one of its own.
-    fn open_stores(&self, runtime: &Runtime) -> Result<(Store, Option<Store>)> {
+    pub fn open_stores(&self, runtime: &Runtime) -> Result<(Store, Option<Store>)> {
         let options = OpenOptions { instance_credentials: self.instance_credentials == Some(true) };
         let location = self.store.as_deref().unwrap_or(DEFAULT_STORE);
         ensure!(self.log_store.as_deref() != Some(location), "--log-store is the same as --store");
@@ -209,7 +244,7 @@ impl Flags {
         Ok((store, log_store.transpose()?))
     }
 
-    fn advertised(&self, listening: &str) -> Result<String> {
+    pub fn advertised(&self, listening: &str) -> Result<String> {
         let bound: SocketAddr = listening.parse()?;
         let address = match &self.advertise {
             Some(address) => address.clone(),
@@ -224,93 +259,10 @@ impl Flags {
         Ok(address)
     }
 
-    async fn etcd(&self) -> Result<Option<Etcd>> {
+    pub async fn etcd(&self) -> Result<Option<Etcd>> {
         match self.locks.as_deref() {
             None | Some("store") => Ok(None),
             Some(url) => Ok(Some(Etcd::connect(url).await.context("--locks")?)),
         }
-    }
-
-    fn address(&self) -> Result<&str> {
-        let address = self.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
-        let mut resolved =
-            address.to_socket_addrs().with_context(|| format!("--listen {address}"))?;
-        if self.insecure != Some(true) && resolved.any(|address| !address.ip().is_loopback()) {
-            bail!(
-                "{address} is not a loopback address, and Ostraca checks no credentials; add --insecure to serve there anyway"
-            );
-        }
-        Ok(address)
-    }
-}
-
-pub fn run(flags: Flags) -> Result<()> {
-    let flags = flags.with_config_file()?;
-    let filter =
-        EnvFilter::try_from_env("OSTRACA_LOG").unwrap_or_else(|_| "warn,ostraca=info".into());
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .init();
-    // Open files and connections share this limit. If it cannot be raised, the old one serves.
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
-
-    // Memtables come and go all the time, and fresh pages from the kernel cost more than filling them.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, UNUSED_MEMORY_KEPT_MILLIS);
-
-    let cores = std::thread::available_parallelism()?.get();
-    let background = Builder::new_multi_thread()
-        .worker_threads(cores.div_ceil(2).max(2))
-        .thread_name("background")
-        .enable_all()
-        .build()?;
-    // Two at least, as one may be syncing the log.
-    let requests = Builder::new_multi_thread()
-        .worker_threads(cores.max(2))
-        .thread_name("requests")
-        .enable_all()
-        .build()?;
-    let outcome = requests.block_on(serve(&flags, Runtime::real(background.handle().clone())));
-    // What still runs is a compaction that the next start will redo, so it is not waited for.
-    std::mem::forget((requests, background));
-    outcome
-}
-
-async fn serve(flags: &Flags, runtime: Runtime) -> Result<()> {
-    let (settings, address) = (flags.node_settings()?, flags.address()?);
-
-    let listener = runtime
-        .transport()
-        .listen(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))?;
-    let address = listener.address.clone();
-    let (advertise, etcd) = (Some(flags.advertised(&address)?), flags.etcd().await?);
-    let (store, log_store) = flags.open_stores(&runtime)?;
-    let settings = NodeSettings { advertise, etcd, log_store, ..settings };
-    let location = store.location().to_owned();
-    let mut node = Node::start(listener, store, settings, runtime).await?;
-
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop_signal = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    tracing::info!("serving {location} on {address}");
-    // Nobody may be reading, and that is no reason to stop.
-    writeln!(std::io::stdout(), "export BIGTABLE_EMULATOR_HOST={address}").ok();
-    tokio::select! {
-        error = node.failure() => bail!(error),
-        () = stop_signal() => tracing::info!("handing over before exit"),
-    }
-    tokio::select! {
-        stopped = node.stop() => stopped.context("the flush failed; the log still holds every acknowledged write"),
-        () = stop_signal() => bail!("stopped before the flush ended; the log holds every acknowledged write"),
     }
 }
