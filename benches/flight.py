@@ -1,12 +1,13 @@
 """Times a scan through Arrow Flight, and through Google's Python client.
 
-The table already holds ROWS rows of one cell. Prints rows a second as a line of JSON.
+The table already holds ROWS rows of --columns cells. Prints rows a second as a line of JSON.
 """
 
 import argparse
 import json
 import os
 import time
+import warnings
 from collections.abc import Callable
 
 os.environ["NO_GCE_CHECK"] = "true"  # read when google.auth is first imported
@@ -32,11 +33,14 @@ def rate(read: Callable[[], int], expected: int) -> int:
 def flight_rate(options: argparse.Namespace) -> int:
     client = ostraca.Client(options.endpoint, options.project, options.instance)
 
+    columns: int = options.columns
+
     def read() -> int:
         with client.scan(options.table) as scan:
-            return sum(batch.num_rows for batch in scan.to_reader())
+            return sum(batch.num_rows for batch in scan.to_reader()) // columns
 
-    return rate(read, options.rows)
+    # The median, since the first read also pays for imports and fresh memory.
+    return sorted(rate(read, options.rows) for _ in range(3))[1]
 
 
 def official_rate(options: argparse.Namespace) -> int:
@@ -44,6 +48,7 @@ def official_rate(options: argparse.Namespace) -> int:
     os.environ["BIGTABLE_EMULATOR_HOST"] = options.endpoint
     credentials = AnonymousCredentials()
     limit = min(options.rows, OFFICIAL_ROWS)
+    warnings.filterwarnings("ignore", "Connecting to Bigtable emulator")
 
     classic = bigtable.Client(options.project, credentials=credentials)
     old = classic.instance(options.instance).table(options.table)
@@ -63,6 +68,7 @@ def main() -> None:
     parser.add_argument("endpoint", metavar="ENDPOINT", help="HOST:PORT")
     parser.add_argument("table", metavar="TABLE")
     parser.add_argument("rows", metavar="ROWS", type=int)
+    parser.add_argument("--columns", type=int, default=1)
     parser.add_argument("--project", default="local")
     parser.add_argument("--instance", default="local")
     options = parser.parse_args()

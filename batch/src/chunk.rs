@@ -53,6 +53,11 @@ impl Chunk {
     }
 
     #[inline]
+    pub fn row(&self, at: usize) -> &[u8] {
+        self.rows.value(self.cells[at].record as usize)
+    }
+
+    #[inline]
     pub fn entry(&self, at: usize) -> (Entry<'_>, FamilyId) {
         let Cell { record, column, timestamp } = self.cells[at];
         let (record, column) = (record as usize, column as usize);

@@ -1,5 +1,6 @@
 //! Turns chunks in any order into sorted runs. What comes in key order is written at once, as one run.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ostraca_manifest::{Run, TabletMeta};
@@ -13,6 +14,7 @@ use crate::{Jobs, LOADERS};
 
 /// This many runs are merged before the load is published. Fewer are left to compaction.
 const MERGED_RUNS: usize = 128;
+const GATHERED_PLACES: usize = 128;
 /// Each loader builds one file while it stores another.
 const FILES_PER_BUDGET: usize = 16;
 
@@ -31,12 +33,12 @@ pub struct Sorter<'a, R> {
     merged: usize,
 }
 
-/// A waiting cell. The head of its row settles most comparisons without a visit to its chunk.
-#[derive(Clone, Copy)]
+/// Waiting cells that came together, all of one row. The head of that row settles most comparisons
+/// without a visit to the chunk.
 struct Place {
     head: [u64; 2],
-    chunk: u32,
-    cell: u32,
+    chunk: usize,
+    cells: Range<u32>,
 }
 
 impl<'a, R: Reserve> Sorter<'a, R> {
@@ -78,8 +80,12 @@ impl<'a, R: Reserve> Sorter<'a, R> {
 
     async fn write_waiting(&mut self) -> Result<()> {
         let chunks = std::mem::take(&mut self.waiting);
-        let order = sort(&chunks);
-        self.write((0..order.len()).map(|at| entry(&chunks, &order[at]))).await?;
+        let (order, mut entries) = (sort(&chunks), Vec::new());
+        let mut left = &order[..];
+        while !left.is_empty() {
+            left = gather(&chunks, left, &mut entries);
+            self.write(entries.drain(..)).await?;
+        }
         self.waiting_charge.release();
         Ok(())
     }
@@ -138,31 +144,70 @@ impl Jobs {
     }
 }
 
-fn entry<'a>(chunks: &'a [Chunk], place: &Place) -> (Entry<'a>, FamilyId) {
-    chunks[place.chunk as usize].entry(place.cell as usize)
+impl Place {
+    fn row<'a>(&self, chunks: &'a [Chunk]) -> &'a [u8] {
+        chunks[self.chunk].row(self.cells.start as usize)
+    }
 }
 
-/// The cells in key order, with only the last of any that have the same key.
+/// By row, and then in the order in which they came.
 fn sort(chunks: &[Chunk]) -> Vec<Place> {
-    let places = |(chunk, cells): (u32, &Chunk)| {
-        (0..cells.len() as u32).map(move |cell| Place { head: [0; 2], chunk, cell })
-    };
-    let mut order: Vec<_> = (0..).zip(chunks).flat_map(places).collect();
-    let key = |place: &Place| entry(chunks, place).0.key;
-    let shared = order.iter().map(|place| key(place).row).reduce(|shared, row| {
+    let mut order = Vec::<Place>::new();
+    for (number, chunk) in chunks.iter().enumerate() {
+        for cell in 0..chunk.len() {
+            match order
+                .last_mut()
+                .filter(|_| cell > 0 && same(chunk.row(cell - 1), chunk.row(cell)))
+            {
+                Some(place) => place.cells.end += 1,
+                None => order.push(Place {
+                    head: [0; 2],
+                    chunk: number,
+                    cells: cell as u32..cell as u32 + 1,
+                }),
+            }
+        }
+    }
+    let shared = order.iter().map(|place| place.row(chunks)).reduce(|shared, row| {
         &shared[..shared.iter().zip(row).take_while(|(a, b)| a == b).count()]
     });
     for place in &mut order {
-        let (rest, mut head) = (&key(place).row[shared.map_or(0, <[u8]>::len)..], [0; 16]);
+        let (rest, mut head) = (&place.row(chunks)[shared.map_or(0, <[u8]>::len)..], [0; 16]);
         let length = rest.len().min(head.len());
         head[..length].copy_from_slice(&rest[..length]);
         let head = u128::from_be_bytes(head);
         place.head = [(head >> 64) as u64, head as u64];
     }
     order.sort_unstable_by(|a, b| {
-        let latest_first = || (b.chunk, b.cell).cmp(&(a.chunk, a.cell));
-        a.head.cmp(&b.head).then_with(|| key(a).cmp(&key(b))).then_with(latest_first)
+        let rest = |place: &Place| (place.row(chunks), place.chunk, place.cells.start);
+        a.head.cmp(&b.head).then_with(|| rest(a).cmp(&rest(b)))
     });
-    order.dedup_by(|later, kept| later.head == kept.head && key(later) == key(kept));
     order
+}
+
+/// Takes the first few rows, and returns the rest. Of entries with one key, only the last is kept.
+///
+/// Fetching many before any is used lets their misses of the processor's cache overlap.
+fn gather<'a, 'p>(
+    chunks: &'a [Chunk],
+    order: &'p [Place],
+    entries: &mut Vec<(Entry<'a>, FamilyId)>,
+) -> &'p [Place] {
+    let starts_row = |&at: &usize| order[at - 1].row(chunks) != order[at].row(chunks);
+    let (taken, left) =
+        order.split_at((GATHERED_PLACES..order.len()).find(starts_row).unwrap_or(order.len()));
+    for place in taken {
+        entries.extend(place.cells.clone().map(|cell| chunks[place.chunk].entry(cell as usize)));
+    }
+    for row in entries.chunk_by_mut(|a, b| same(a.0.key.row, b.0.key.row)) {
+        row.sort_by_key(|(entry, _)| entry.key);
+    }
+    entries.dedup_by(|later, kept| {
+        let is_repeat = later.0.key.cmp(&kept.0.key).is_eq();
+        if is_repeat {
+            *kept = *later;
+        }
+        is_repeat
+    });
+    left
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arrow_array::builder::BinaryBuilder;
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch};
 use futures::{StreamExt, TryStreamExt, stream};
 use ostraca_batch::ipc::Encoder;
 use ostraca_batch::request::{Put, Scan};
@@ -20,6 +20,7 @@ use crate::data::Data;
 use crate::driver::{self, FAMILY, HOUR, Shape, drive, key, shuffled};
 use crate::markdown;
 use crate::server::{Ostraca, Server};
+use crate::workload::Call;
 
 const ROWS_PER_BATCH: u64 = 1000;
 
@@ -30,6 +31,9 @@ pub struct Settings {
     /// Rows of 1000 bytes
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..1 << 31))]
     rows: u64,
+    /// How many cells share those bytes
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=100))]
+    columns: u64,
     /// Each figure is the median of this many
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     repeats: u8,
@@ -63,9 +67,16 @@ impl Rates {
 
 pub async fn run(settings: Settings) -> Result<()> {
     let (server, mut rates) = (settings.ostraca.start(false)?, Rates::default());
+    let Settings { rows, columns, .. } = settings;
+    let data = Data {
+        rows,
+        columns,
+        value_bytes: Data::PAPER.value_bytes / columns as usize,
+        ..Data::PAPER
+    };
     for _ in 0..settings.repeats {
-        time_writes(&server, settings.rows, &mut rates).await?;
-        time_reads(&server, &settings, &mut rates).await?;
+        time_writes(&server, data, &mut rates).await?;
+        time_reads(&server, &settings, data, &mut rates).await?;
     }
     let row = |(name, mut samples): (String, Vec<f64>)| {
         samples.sort_by(f64::total_cmp);
@@ -77,7 +88,8 @@ pub async fn run(settings: Settings) -> Result<()> {
 }
 
 /// Leaves the table `t`, as the last bulk load made it.
-async fn time_writes(server: &Server, rows: u64, rates: &mut Rates) -> Result<()> {
+async fn time_writes(server: &Server, data: Data, rates: &mut Rates) -> Result<()> {
+    let rows = data.rows;
     for (order, is_bulk) in
         [("shuffled", false), ("shuffled", true), ("in order", false), ("in order", true)]
     {
@@ -85,10 +97,11 @@ async fn time_writes(server: &Server, rows: u64, rates: &mut Rates) -> Result<()
         let table = &driver::create(&server.client, "t", Vec::new()).await?;
         let row = move |number| if order == "shuffled" { shuffled(number, rows) } else { number };
         let write = async {
-            let write =
-                async |part: std::ops::Range<u64>| driver::write(table, part.map(row)).await;
+            let write = async |part: std::ops::Range<u64>| {
+                Call::Write(part.map(row).collect()).make(table, &data).await
+            };
             match is_bulk {
-                true => bulk_load(server, table, rows, row).await,
+                true => bulk_load(server, table, data, row).await,
                 false => drive(0..rows, Shape::BULK, HOUR, write).await.map(drop),
             }
         };
@@ -109,25 +122,28 @@ async fn time_writes(server: &Server, rows: u64, rates: &mut Rates) -> Result<()
 async fn bulk_load(
     server: &Server,
     table: &Table,
-    rows: u64,
+    data: Data,
     row: impl Fn(u64) -> u64 + Send + 'static,
 ) -> Result<()> {
-    let mut value = Vec::new();
+    let (rows, mut value) = (data.rows, Vec::new());
     let mut batch = move |numbers: std::ops::Range<u64>| {
-        let builder = |bytes| {
-            BinaryBuilder::with_capacity(ROWS_PER_BATCH as usize, ROWS_PER_BATCH as usize * bytes)
+        let keys: ArrayRef =
+            Arc::new(BinaryArray::from_iter_values(numbers.clone().map(&row).map(key)));
+        let column = |column: u64| {
+            let mut values =
+                BinaryBuilder::with_capacity(keys.len(), keys.len() * data.value_bytes);
+            for row in numbers.clone().map(&row) {
+                data.fill_value(row, column, &mut value);
+                values.append_value(&value);
+            }
+            (
+                format!("{FAMILY}:\0{}", char::from(column as u8)),
+                Arc::new(values.finish()) as ArrayRef,
+            )
         };
-        let (mut keys, mut values) = (builder(16), builder(Data::PAPER.value_bytes));
-        for row in numbers.map(&row) {
-            Data::PAPER.fill_value(row, 0, &mut value);
-            keys.append_value(key(row));
-            values.append_value(&value);
-        }
-        let keys: ArrayRef = Arc::new(keys.finish());
-        RecordBatch::try_from_iter([
-            ("row_key", keys),
-            (&*format!("{FAMILY}:\0\0"), Arc::new(values.finish())),
-        ])
+        RecordBatch::try_from_iter(
+            (0..data.columns).map(column).chain([("row_key".to_owned(), keys.clone())]),
+        )
     };
     let (mut encoder, schema) = Encoder::start(&batch(0..0)?.schema());
     let records = (0..rows).step_by(ROWS_PER_BATCH as usize).map(move |start| {
@@ -137,17 +153,24 @@ async fn bulk_load(
     let totals = Flight::new(&server.client)
         .load(put, false, stream::iter([Ok(schema)].into_iter().chain(records)))
         .await?;
-    ensure!(totals.cells == rows, "{} cells were loaded", totals.cells);
+    ensure!(totals.cells == rows * data.columns, "{} cells were loaded", totals.cells);
     Ok(())
 }
 
-async fn time_reads(server: &Server, settings: &Settings, rates: &mut Rates) -> Result<()> {
+async fn time_reads(
+    server: &Server,
+    settings: &Settings,
+    data: Data,
+    rates: &mut Rates,
+) -> Result<()> {
     let (table, rows, flight) =
         (&server.client.table("t"), settings.rows, Flight::new(&server.client));
     let scan = async || {
-        drive(0..rows, Shape::new(16, 10_000), HOUR, async |part| driver::scan(table, part).await)
-            .await
-            .map(drop)
+        drive(0..rows, Shape::new(16, 10_000), HOUR, async |part| {
+            Call::Scan(part).make(table, &data).await
+        })
+        .await
+        .map(drop)
     };
     rates.time("API scan, Rust, first", rows, scan()).await?;
     rates.time("API scan, Rust, again", rows, scan()).await?;
@@ -156,13 +179,14 @@ async fn time_reads(server: &Server, settings: &Settings, rates: &mut Rates) -> 
         let batches = stream::iter(&plan.splits).flat_map_unordered(4, |split| flight.read(split));
         let found =
             batches.try_fold(0, async |found, batch| Ok(found + batch.num_rows() as u64)).await?;
-        ensure!(found == rows, "Flight gave {found} rows");
+        ensure!(found == rows * data.columns, "Flight gave {found} cells");
         Ok(flight.release(planned.table).await?)
     };
     rates.time("Flight, Rust", rows, through_flight).await?;
     if let Some(python) = &settings.python {
         let output = Command::new(python)
             .args(["benches/flight.py", &server.address, "t", &rows.to_string()])
+            .args(["--columns", &data.columns.to_string()])
             .stderr(Stdio::inherit())
             .output()
             .await?;

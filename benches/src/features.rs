@@ -51,18 +51,22 @@ fn features() -> [(&'static str, Feature, Option<&'static str>); 12] {
         (
             "one column of ten",
             Scan(|rows| rows.filter(Filter::new().column(FAMILY, &[0, 5][..])), 1000),
-            None,
+            Some(r"scan t --limit 1000 -c f:\x00\x05"),
         ),
         (
             "keys only",
             Scan(|rows| rows.filter(Filter::new().first_cells(1).strip_values()), 1000),
-            None,
+            Some("count t --end 0000000000001000"),
         ),
-        ("a key pattern", Scan(|rows| rows.filter(Filter::new().key_matches(".*7")), 100), None),
+        (
+            "a key pattern",
+            Scan(|rows| rows.filter(Filter::new().key_matches(".*7")), 100),
+            Some("scan t --end 0000000000001000 --key-regex .*7"),
+        ),
         (
             "a value pattern",
             Scan(|rows| rows.filter(Filter::new().value_matches(r"\C*needle\C*")), 0),
-            None,
+            Some(r"scan t --end 0000000000001000 --value-regex \C*needle\C*"),
         ),
         (
             "a condition",
@@ -75,7 +79,7 @@ fn features() -> [(&'static str, Feature, Option<&'static str>); 12] {
             None,
         ),
         ("get of 100 rows", MultiGet, None),
-        ("increment", Increment, None),
+        ("increment", Increment, Some("increment t counter f:n")),
         ("conditional write", ConditionalWrite, None),
         ("list tables", ListTables, Some("table list")),
         ("create and delete a table", CreateAndDelete, None),
@@ -173,7 +177,9 @@ pub async fn run(Settings { ostraca, emulator }: Settings) -> Result<()> {
         }
         lines.push(line);
     }
+    let keys: Vec<_> = scattered(0..100, DATA.rows).map(|row| format!("{row:016}")).collect();
     for (name, command) in [
+        ("get 100 rows", &*format!("get t {}", keys.join(" "))),
         ("get one row", "get t 0000000000000007"),
         ("put one cell", "put t row f:q=v"),
         ("scan of 100 MB", "scan t"),

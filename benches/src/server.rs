@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use ostraca_client::Client;
+use ostraca_client::{Client, Options};
 use tempfile::TempDir;
 
 use crate::driver::connect;
@@ -30,6 +30,8 @@ pub struct Ostraca {
 
 pub struct Server {
     pub client: Client,
+    /// For the workloads, whose token may allow less.
+    pub rows: Client,
     pub address: String,
 
     processes: Vec<Process>,
@@ -43,6 +45,52 @@ impl Ostraca {
     /// The client uses the last node's Bigtable API, unless it is `direct`.
     pub fn start(&self, direct: bool) -> Result<Server> {
         self.start_roles(&vec!["master,tablets,gateway"; self.nodes.into()], direct)
+    }
+
+    /// One node with tokens. Its workloads have only the rights in `grants`.
+    pub fn start_secured(&self, direct: bool, grants: &[String], tls: bool) -> Result<Server> {
+        let folder = tempfile::tempdir_in(&self.scratch)?;
+        let [store, certificate, key] =
+            ["store", "node.pem", "node.key"].map(|name| folder.path().join(name));
+        let token = |name: &str, rights: Vec<String>| {
+            let mut command = Command::new(&self.binary);
+            let made = command
+                .args(["token", "create", name, "--store"])
+                .arg(&store)
+                .args(rights)
+                .output()?;
+            anyhow::Ok(String::from_utf8(made.stdout)?.trim().to_owned())
+        };
+        let root = token("root", vec!["--cluster-admin".into()])?;
+        let limited =
+            token("rows", grants.iter().map(|grant| format!("--grant={grant}")).collect())?;
+        let mut serve = self.serve_command();
+        if tls {
+            let flags = "req -x509 -nodes -newkey rsa:2048 -subj /CN=node -addext basicConstraints=CA:FALSE \
+                -addext subjectAltName=IP:127.0.0.1 -out";
+            Command::new("openssl")
+                .args(flags.split(' '))
+                .arg(&certificate)
+                .arg("-keyout")
+                .arg(&key)
+                .output()?;
+            serve
+                .arg("--tls-cert")
+                .arg(&certificate)
+                .arg("--tls-ca")
+                .arg(&certificate)
+                .arg("--tls-key")
+                .arg(&key);
+        }
+        let (process, address) = listen(serve.arg("--store").arg(store))?;
+        let [client, rows] = [root, limited].map(|token| {
+            let (token, ca_file) = (Some(token), Some(certificate.clone()));
+            Client::with_options(
+                &address,
+                Options { token, ca_file, through_gateway: !direct, ..Options::default() },
+            )
+        });
+        Ok(Server { client, rows, address, processes: vec![process], _store: Some(folder) })
     }
 
     pub fn start_behind_gateway(&self) -> Result<Server> {
@@ -60,13 +108,14 @@ impl Ostraca {
         let (processes, addresses): (_, Vec<_>) =
             roles.iter().copied().map(start).collect::<Result<_>>()?;
         let address = addresses[roles.len() - 1].clone();
-        Ok(Server { client: connect(&address, direct), address, processes, _store: Some(store) })
+        Ok(Server { processes, _store: Some(store), ..Server::at(&address, direct) })
     }
 
     pub fn serve_command(&self) -> Command {
         let mut command = Command::new(&self.binary);
         command.args([
             "serve",
+            "--http=off",
             "--listen",
             "127.0.0.1:0",
             "--memory",
@@ -106,6 +155,7 @@ impl Server {
     pub fn at(endpoint: &str, direct: bool) -> Self {
         Self {
             client: connect(endpoint, direct),
+            rows: connect(endpoint, direct),
             address: endpoint.to_owned(),
             processes: Vec::new(),
             _store: None,

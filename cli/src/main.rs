@@ -38,7 +38,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 2_000;
+
 fn main() -> ExitCode {
+    // Memtables and file buffers come and go all the time, and fresh pages from the kernel cost
+    // more than filling them.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, UNUSED_MEMORY_KEPT_MILLIS);
     let outcome = match Arguments::parse().command {
         Command::Serve(flags) => serve::run(*flags),
         Command::Fsck(flags) => check::run(flags),

@@ -23,7 +23,7 @@ use crate::{Flight, Format};
 pub const MANIFEST_NAME: &str = "_manifest.json";
 pub const SUCCESS_NAME: &str = "_SUCCESS";
 /// A file ends with the batch that takes it past this. It is built in memory.
-const FILE_BYTES: usize = 48 << 20;
+const FILE_BYTES: usize = 32 << 20;
 const OFFLINE_READ_BYTES: usize = 128 << 20;
 
 #[derive(Serialize, Deserialize)]

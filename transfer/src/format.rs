@@ -16,7 +16,9 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-const ROW_GROUP_BYTES: usize = 16 << 20;
+/// Each is copied several times, which is quicker while it fits the processor's caches.
+const ROW_GROUP_BYTES: usize = 8 << 20;
+const PAGE_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -77,6 +79,7 @@ impl CellFile {
             Format::Parquet => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::SNAPPY)
+                    .set_data_page_size_limit(PAGE_BYTES)
                     .set_column_dictionary_enabled("row_key".into(), false)
                     .set_column_dictionary_enabled("value".into(), false)
                     .set_column_statistics_enabled("value".into(), EnabledStatistics::None)

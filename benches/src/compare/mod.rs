@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::data::Data;
+use crate::data::{Data, FAMILY};
 use crate::server::{Ostraca, Server};
 use case::{Case, Effort, Suite};
 use hbase::HBase;
@@ -45,6 +45,13 @@ pub struct Settings {
 enum Contestant {
     Api,
     RustClient,
+    /// With a token for the table
+    ApiToken,
+    /// With a token for one family
+    ApiFamily,
+    /// With a token for the table, and TLS
+    ApiTls,
+    RustClientToken,
     /// The Bigtable API of a node that has no tablets
     Relayed,
     Emulator,
@@ -59,6 +66,10 @@ impl Contestant {
         match self {
             Self::Api => "Bigtable API",
             Self::RustClient => "Rust client",
+            Self::ApiToken => "API, table's token",
+            Self::ApiFamily => "API, family's token",
+            Self::ApiTls => "API, token and TLS",
+            Self::RustClientToken => "Rust client, token",
             Self::Relayed => "Another gateway",
             Self::Emulator => "Emulator",
             Self::HbaseSync => "HBase, hsync",
@@ -71,6 +82,17 @@ impl Contestant {
         let Settings { ostraca, emulator, hbase, .. } = settings;
         let server = match self {
             Self::Api | Self::RustClient => ostraca.start(self == Self::RustClient)?,
+            Self::ApiToken | Self::ApiFamily | Self::ApiTls | Self::RustClientToken => {
+                let family =
+                    if self == Self::ApiFamily { format!(":{FAMILY}") } else { String::new() };
+                let grants = ["read", "write"]
+                    .map(|level| format!("{level}:{}{family}", subject::table_id(tag)));
+                ostraca.start_secured(
+                    self == Self::RustClientToken,
+                    &grants,
+                    self == Self::ApiTls,
+                )?
+            }
             Self::Relayed => ostraca.start_behind_gateway()?,
             Self::Emulator => Server::emulator(emulator.as_ref().context("give --emulator")?)?,
             Self::Null => Server::null()?,

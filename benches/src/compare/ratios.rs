@@ -60,6 +60,10 @@ pub fn table(samples: &[Sample], rows: u64, scratch: &Path) -> Result<String> {
             ours.p50_millis / (theirs.p50_millis + sync_millis)
         }),
         line("rows/s", [Relayed, Api], &paper, &rate),
+        line("rows/s", [ApiToken, Api], &paper, &rate),
+        line("rows/s", [ApiFamily, Api], &paper, &rate),
+        line("rows/s", [ApiTls, Api], &paper, &rate),
+        line("rows/s", [RustClientToken, RustClient], &paper, &rate),
     ];
     Ok(markdown(&["Ratio", "Lowest", "Highest"], lines.into_iter().flatten().collect()))
 }

@@ -41,6 +41,10 @@ pub struct Run {
     pub p99_millis: f64,
 }
 
+pub fn table_id(tag: u64) -> String {
+    format!("bench-{tag:x}")
+}
+
 /// Other servers have no flush, purge or locality groups to ask for.
 fn if_offered(outcome: Result<(), Error>) -> Result<()> {
     match outcome {
@@ -56,10 +60,7 @@ fn if_served<T>(reply: Reply<T>) -> Result<()> {
 impl Subject {
     /// `tag` keeps its table apart from any that the server already has.
     pub fn bigtable(name: &str, server: Server, tag: u64) -> Self {
-        Self {
-            name: name.to_owned(),
-            kind: Kind::Bigtable { server, id: format!("bench-{tag:x}") },
-        }
+        Self { name: name.to_owned(), kind: Kind::Bigtable { server, id: table_id(tag) } }
     }
 
     pub fn hbase(name: &str, hbase: HBase) -> Self {
@@ -129,7 +130,7 @@ impl Subject {
         let before = self.cpu_seconds();
         let run = match &mut self.kind {
             Kind::Bigtable { server, id } => {
-                make_calls(&server.client.table(id), case, calls, limit).await?
+                make_calls(&server.rows.table(id), case, calls, limit).await?
             }
             Kind::HBase(hbase) => hbase.run(case, calls, limit)?,
         };

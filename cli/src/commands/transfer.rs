@@ -36,9 +36,9 @@ pub struct Export {
     /// Read this store's files, with no server
     #[arg(long, value_name = "URL|DIR")]
     store: Option<String>,
-    /// How many splits to work on at a time. Each takes about 120 MiB
-    #[arg(long, value_name = "N", default_value = "4")]
-    jobs: NonZeroUsize,
+    /// How many splits to work on at a time. Each takes about 80 MiB [default: one for each core, up to 8]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
     /// Let a bucket's client get credentials from this machine's metadata service
     #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
     instance_credentials: bool,
@@ -64,7 +64,9 @@ impl Export {
             source,
             destination,
             format: self.format,
-            jobs: self.jobs.get(),
+            jobs: self
+                .jobs
+                .map_or(std::thread::available_parallelism()?.get().min(8), NonZeroUsize::get),
             progress: byte_bar(),
         };
         let listing = export.run(&scan).await?;

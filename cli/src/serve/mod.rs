@@ -19,7 +19,6 @@ pub use flags::{DEFAULT_ADDRESS, DEFAULT_STORE, Flags};
 use security::Defences;
 
 const DEFAULT_HTTP_ADDRESS: &str = "127.0.0.1:8087";
-const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 2_000;
 
 pub fn run(flags: Flags) -> Result<()> {
     let flags = flags.with_config_file()?;
@@ -29,9 +28,6 @@ pub fn run(flags: Flags) -> Result<()> {
     // Open files and connections share this limit. If it cannot be raised, the old one serves.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
-
-    // Memtables come and go all the time, and fresh pages from the kernel cost more than filling them.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, UNUSED_MEMORY_KEPT_MILLIS);
 
     let cores = std::thread::available_parallelism()?.get();
     let background = Builder::new_multi_thread()

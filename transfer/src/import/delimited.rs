@@ -105,6 +105,9 @@ pub fn read(
         );
     }
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    // In the order in which they are stored, so that a sorted file needs no sorting.
+    let mut others: Vec<_> = (0..named).filter(|&at| at != key_at).collect();
+    others.sort_by_key(|&at| &names[at]);
     while let Some(line) = next_record(lines, &mut record)? {
         let mut add = || {
             record.check_quotes()?;
@@ -141,8 +144,8 @@ pub fn read(
                 return add_cell(&record, cell_columns, line, cells);
             };
             check_key(row, key)?;
-            for (at, (value, name)) in record.all().zip(&names).enumerate() {
-                if at != key_at && !value.is_empty() {
+            for (name, value) in others.iter().map(|&at| (&names[at], record.field(at))) {
+                if !value.is_empty() {
                     cells.add([row, family.as_bytes(), name.as_bytes(), value], None, line)?;
                 }
             }
