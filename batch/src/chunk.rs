@@ -12,6 +12,8 @@ use ostraca_model::{
     Entry, Error, Family, FamilyId, Key, Kind, Result, Schema, SeqNo, Timestamp, limits,
 };
 
+use ostraca_model::text::escaped;
+
 use crate::invalid;
 use crate::request::{Put, Type};
 
@@ -21,6 +23,10 @@ pub const KEY_FIELD: &str = "row_key";
 pub const LINE_FIELD: &str = "line";
 const CELL_FIELDS: [&str; 6] =
     ["row_key", "family", "qualifier", "timestamp_micros", "value", LINE_FIELD];
+
+const SLICE_BYTES: usize = 8 << 20;
+/// About what a cell takes beyond what its message holds.
+const CELL_BYTES: usize = 48;
 
 pub struct Chunk {
     rows: BinaryArray,
@@ -73,12 +79,40 @@ impl Chunk {
     }
 
     pub fn size_bytes(&self) -> usize {
-        let size =
-            |array: &BinaryArray| array.value_data().len() + size_of_val(array.value_offsets());
+        let size = |array: &BinaryArray| {
+            let offsets = array.value_offsets();
+            (offsets[array.len()] - offsets[0]) as usize + size_of_val(offsets)
+        };
         self.values.iter().chain([&self.rows, &self.columns]).map(size).sum::<usize>()
             + size_of_val(&self.cells[..])
             + size_of_val(&self.families[..])
     }
+}
+
+/// Cuts a batch so that no piece takes much more memory as a chunk than it did as a message.
+pub fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
+    let record_bytes: usize =
+        batch.columns().iter().map(|column| CELL_BYTES + longest_shared_value(column)).sum();
+    let (records, step) = (batch.num_rows(), (SLICE_BYTES / record_bytes.max(1)).max(1));
+    (0..records.max(1))
+        .step_by(step)
+        .map(move |start| batch.slice(start, step.min(records - start)))
+}
+
+/// In a dictionary or a view, one copy of a value can stand for it in every record.
+fn longest_shared_value(array: &ArrayRef) -> usize {
+    let longest = |values: BinaryArray| values.iter().flatten().map(<[u8]>::len).max();
+    let length = match array.data_type() {
+        DataType::Dictionary(..) => {
+            as_bytes(array.as_any_dictionary().values()).ok().and_then(longest)
+        }
+        DataType::Utf8View => array.as_string_view().lengths().max().map(|length| length as usize),
+        DataType::BinaryView => {
+            array.as_binary_view().lengths().max().map(|length| length as usize)
+        }
+        _ => None,
+    };
+    length.unwrap_or(0)
 }
 
 impl Mapping<'_> {
@@ -130,6 +164,11 @@ impl Mapping<'_> {
         let timestamps =
             batch.column_by_name("timestamp_micros").map(as_integers).transpose().map_err(whole)?;
         let (mut columns, mut ids, mut cells) = (BinaryBuilder::new(), Vec::new(), Vec::new());
+        // Text and numbers that are meant for an aggregate family have to be stored in another form.
+        let has_aggregates =
+            self.schema.families().iter().any(|family| family.settings.aggregator.is_some());
+        let mut recoded =
+            (has_aggregates && !is_binary(batch["value"].data_type())).then(BinaryBuilder::new);
         let (mut known, mut column) = (None::<&Family>, Vec::new());
         for record in 0..batch.num_rows() {
             let mut add = || {
@@ -143,7 +182,15 @@ impl Mapping<'_> {
                     None => *known.insert(self.family(&String::from_utf8_lossy(name))?),
                 };
                 limits::check_bytes("the qualifier", qualifier.len(), limits::QUALIFIER_BYTES)?;
-                check_value(family, values.value(record))?;
+                match (&mut recoded, values.value(record)) {
+                    (Some(recoded), text) if family.settings.aggregator.is_some() => {
+                        recoded.append_value(parse_integer(family, text)?.to_be_bytes());
+                    }
+                    (recoded, value) => {
+                        check_value(family, value)?;
+                        recoded.iter_mut().for_each(|recoded| recoded.append_value(value));
+                    }
+                }
                 let given = timestamps.as_ref().filter(|timestamps| timestamps.is_valid(record));
                 let timestamp = given.map_or(self.timestamp, |timestamps| timestamps.value(record));
                 Timestamp::Exact(timestamp).check("timestamp_micros", self.schema.granularity)?;
@@ -157,7 +204,13 @@ impl Mapping<'_> {
             };
             add().map_err(|error| (Some(record), error))?;
         }
-        Ok(Chunk { rows, columns: columns.finish(), families: ids, values: vec![values], cells })
+        Ok(Chunk {
+            rows,
+            columns: columns.finish(),
+            families: ids,
+            values: vec![recoded.map_or(values, |mut recoded| recoded.finish())],
+            cells,
+        })
     }
 
     fn of_rows(&self, batch: &RecordBatch, key: &str) -> Result<Chunk, Fault> {
@@ -268,6 +321,16 @@ fn check_value(family: &Family, value: &[u8]) -> Result<()> {
         return Err(Error::invalid(message));
     }
     limits::check_bytes("the value", value.len(), limits::VALUE_BYTES)
+}
+
+fn parse_integer(family: &Family, text: &[u8]) -> Result<i64> {
+    str::from_utf8(text).ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
+        let shown = escaped(&text[..text.len().min(40)]);
+        Error::invalid(format!(
+            "aggregate family {} holds only integers, not \"{shown}\"",
+            family.name
+        ))
+    })
 }
 
 fn strictly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {

@@ -8,7 +8,7 @@ use arrow_buffer::Buffer;
 use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::reader::{read_dictionary, read_record_batch};
 use arrow_ipc::writer::{DictionaryTracker, EncodedData, IpcDataGenerator, write_message};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
 use ostraca_model::{Error, Result};
 use ostraca_proto::flight::FlightData;
@@ -90,9 +90,11 @@ impl Decoder {
 }
 
 pub fn check_flat(schema: &Schema) -> Result<()> {
-    match schema.fields().iter().find(|field| field.data_type().is_nested()) {
+    let is_flat =
+        |kind: &DataType| !kind.is_nested() && !matches!(kind, DataType::RunEndEncoded(..));
+    match schema.fields().iter().find(|field| !is_flat(field.data_type())) {
         Some(field) => Err(Error::invalid(format!(
-            "column \"{:.80}\" is a list, map or struct, which a cell cannot hold; turn it into text first",
+            "column \"{:.80}\" is a list, a map, a struct or run-end encoded, which a cell cannot hold; turn it into text first",
             field.name()
         ))),
         None => Ok(()),

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::Jobs;
-use crate::chunk::Mapping;
+use crate::chunk::{Mapping, slices};
 use crate::ipc::Decoder;
 use crate::request::{Put, Written};
 use crate::sorter::Sorter;
@@ -76,10 +76,11 @@ impl Jobs {
         let written = async {
             let part =
                 sort(Sorter::new(self, schema.clone(), &mut uploads), &mapping, messages).await?;
+            let id = uploads.next().await?;
+            uploads.put(id, PART.encode(&part)).await?;
             uploads.settle().await?;
-            // Reserved afresh, which shows that no file was written after the load's were collected.
-            let id = FileId { writer: put.load, number: uploads.source.reserve(1).await? };
-            self.store.create_unique(&id.to_string(), PART.encode(&part)).await?;
+            // If the load has ended, its files may have been collected before these were written.
+            uploads.source.reserve(0).await?;
             Ok(Written { part: id.number, totals: part.totals })
         };
         let written = written.await;
@@ -111,8 +112,8 @@ impl Jobs {
         let mut parts = stream::iter(parts).map(read).buffered(PARTS_IN_FLIGHT);
         let mut delivery = Delivery { replaces, ..Delivery::default() };
         while let Some(Part { runs, totals }) = parts.try_next().await? {
-            delivery.totals.records += totals.records;
-            delivery.totals.cells += totals.cells;
+            delivery.summary.totals.records += totals.records;
+            delivery.summary.totals.cells += totals.cells;
             for run in runs {
                 match delivery.runs.last_mut() {
                     Some(last) if last.span().ends_by(&run.span().start) => last.extend(run),
@@ -144,7 +145,7 @@ async fn sort(
         if !message.app_metadata.is_empty() {
             (source, records_before) = (String::from_utf8_lossy(&message.app_metadata).into(), 0);
         }
-        if let Some(batch) = decoder.decode(&message)? {
+        for batch in decoder.decode(&message)?.into_iter().flat_map(slices) {
             let chunk = mapping.chunk(&batch, &source, records_before)?;
             records_before += batch.num_rows() as u64;
             totals.records += batch.num_rows() as u64;
@@ -166,6 +167,15 @@ pub struct Uploads<R> {
 }
 
 impl<R> Uploads<R> {
+    async fn put(&mut self, id: FileId, content: Bytes) -> Result<()> {
+        self.settle().await?;
+        let (store, name) = (self.store.clone(), id.to_string());
+        self.names.push(name.clone());
+        self.last =
+            Some(Task::spawn(async move { store.create_large(&name.into(), content).await }));
+        Ok(())
+    }
+
     pub async fn settle(&mut self) -> Result<()> {
         futures::future::OptionFuture::from(self.last.take()).await.unwrap_or(Ok(()))
     }
@@ -183,11 +193,6 @@ impl<R: Reserve> FileNumbers for Uploads<R> {
 
 impl<R: Reserve> FileSink for Uploads<R> {
     async fn create(&mut self, info: &FileInfo, content: Bytes) -> Result<()> {
-        self.settle().await?;
-        let (store, name) = (self.store.clone(), info.id.to_string());
-        self.names.push(name.clone());
-        self.last =
-            Some(Task::spawn(async move { store.create_large(&name.into(), content).await }));
-        Ok(())
+        self.put(info.id, content).await
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Bound::{Included, Unbounded};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use ostraca_model::filter::{Filter, Pattern, any_of};
+use ostraca_model::filter::Filter;
 use ostraca_model::{Error, Incarnation, Result, RowRange, RowSet, TimeRange};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -154,20 +154,14 @@ impl Scan {
         let times = TimeRange { start: self.start_micros.unwrap_or(0), end: self.end_micros };
         let versions =
             if self.shape == Shape::Rows { Some(1) } else { self.versions.map(u32::from) };
-        let visible = |names: &Vec<String>| {
-            Filter::Family(
-                Pattern::new(any_of(names.iter().map(String::as_str)).as_bytes())
-                    .expect("it is valid"),
-            )
-        };
         let steps = [
-            self.visible.as_ref().map(visible),
             (!columns.is_empty()).then_some(Filter::Interleave(columns)),
             (times != TimeRange::default()).then_some(Filter::Timestamps(times)),
             versions.map(Filter::ColumnLimit),
         ];
         let steps: Vec<_> = steps.into_iter().flatten().collect();
-        if steps.is_empty() { Filter::PassAll } else { Filter::Chain(steps) }
+        let filter = if steps.is_empty() { Filter::PassAll } else { Filter::Chain(steps) };
+        self.visible.clone().into_iter().fold(filter, Filter::seeing_only)
     }
 }
 

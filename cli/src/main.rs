@@ -86,7 +86,9 @@ fn advice(error: &Error) -> Option<&'static str> {
     };
     let says = |words| error.to_string().contains(words);
     Some(match error.kind() {
-        Unauthenticated => "set OSTRACA_TOKEN to one from `ostraca token create`",
+        Unauthenticated => {
+            "set OSTRACA_TOKEN to one from `ostraca token create`, and begin --endpoint with https://, or http:// to send it in the clear"
+        }
         PermissionDenied => {
             "an administrator can make a token that has it, with `ostraca token create`"
         }

@@ -30,8 +30,19 @@ fn start(store: &tempfile::TempDir, roles: &str) -> Server {
 
 fn assert_within_memory(server: &Server) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let peak_kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    let peak_mib = peak_kib.parse::<usize>().unwrap() >> 10;
+    let kib = |label| {
+        status
+            .split_once(label)
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
+    };
+    // The program's own pages are no part of the budget, and unoptimised they are 40 MiB.
+    let peak_mib = (kib("VmHWM:") - kib("RssFile:")) >> 10;
     println!("peak memory {peak_mib} MiB");
     assert!(peak_mib < MEMORY_MIB);
 }

@@ -111,9 +111,41 @@ fn a_bad_record_in_any_file_loads_nothing() {
     );
     server.assert_fails(&import(&file("e.xlsx", "")), "give --format");
     server.assert_fails(&format!("import t {good} --key id --family g"), "family not found");
+    server.assert_fails(
+        &format!("import t {} --key id --family f --replace --yes", file("f.csv", "")),
+        "no records",
+    );
     assert_eq!(server.run("scan t"), "");
     assert_eq!(server.run(&import(&also)), "records: 3, cells: 3\n");
     assert_eq!(server.run("scan t"), "a\tf:x\t1000\t3\nb\tf:x\t1000\t1\n");
+}
+
+#[test]
+fn text_for_an_aggregate_family_is_stored_as_a_number() {
+    let (server, folder) = (Server::start(&["--store", "memory://"]), tempdir().unwrap());
+    server.run("table create t -f n:max");
+    let file = folder.path().join("n.csv");
+    let import = format!("import t {} --key id --family n", file.display());
+    fs::write(&file, "id,day\na,20240101\nb,tomorrow\n").unwrap();
+    server.assert_fails(&import, "line 3: aggregate family n holds only integers");
+    fs::write(&file, "id,day\na,20240101\n").unwrap();
+    server.run(&import);
+    assert_eq!(server.attempt("scan t --format raw").stdout, 20_240_101_i64.to_be_bytes());
+}
+
+#[test]
+fn a_snapshot_is_copied_with_its_own_schema_and_whole_if_the_last_try_was_dropped() {
+    let (server, folder) = (Server::start(&["--store", "memory://"]), tempdir().unwrap());
+    fill(&server, 20);
+    server.run("snapshot create t s");
+    server.run("table alter t --drop n --update f:versions=1 --yes");
+    let (state, name) = (folder.path().join("state"), |id| {
+        format!("{} projects/local/instances/local/tables/{id}", server.address)
+    });
+    let nearly_done = serde_json::json!({ "sides": [name("t@s"), name("u")], "rows": 19, "left": [["row9", null]] });
+    fs::write(&state, nearly_done.to_string()).unwrap();
+    assert_eq!(server.run(&format!("copy t@s u --state {}", state.display())), "rows: 20\n");
+    assert_eq!(server.run("scan u"), server.run("scan t@s"));
 }
 
 #[test]

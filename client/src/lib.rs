@@ -44,6 +44,7 @@ mod query;
 pub mod routing;
 mod table;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -78,7 +79,8 @@ pub struct Options {
     /// endpoint fails, and a write that is safe to repeat may have been applied despite
     /// [`ErrorKind::Unavailable`].
     pub through_gateway: bool,
-    /// The access token, if the cluster needs one.
+    /// The access token, if the cluster needs one. It is sent without TLS only to a loopback
+    /// endpoint, or one that begins with `http://`.
     pub token: Option<String>,
     /// The PEM certificates that an `https://` endpoint is checked against, if not the system's.
     pub ca_file: Option<std::path::PathBuf>,
@@ -126,11 +128,15 @@ impl Client {
     /// Like [`Self::connect`].
     pub fn with_options(endpoint: &str, options: Options) -> Self {
         let Options { project, instance, hold, through_gateway, token, ca_file, runtime } = options;
+        let allows_plain = endpoint.starts_with("http://")
+            || endpoint.starts_with("localhost:")
+            || endpoint.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
         let (tls, endpoint) = match endpoint.trim_end_matches('/').strip_prefix("https://") {
             Some(address) if address.contains(':') => (true, address.to_owned()),
             Some(host) => (true, format!("{host}:443")),
             None => (false, endpoint.trim_start_matches("http://").to_owned()),
         };
+        let token = token.filter(|_| tls || allows_plain);
         let transport = Secured { tls: tls.then(|| Tls::trusting(ca_file)), token };
         let runtime =
             runtime.unwrap_or_else(|| Runtime::over(transport, tokio::runtime::Handle::current()));

@@ -109,7 +109,7 @@ fn pipe_answer(bytes: &[u8]) -> Result<()> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let filter = |kind| RowFilter { kind: Some(kind), unknown_field: None };
+    let filter = RowFilter::from;
     let filters = vec![
         filter(FilterKind::PassAll(true)),
         filter(FilterKind::Condition(Box::new(Condition {

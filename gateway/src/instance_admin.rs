@@ -97,9 +97,9 @@ unary_service!(BigtableInstanceAdmin, caller {
     }
 
     async fn list_clusters(&self, request: ListClustersRequest) -> ListClustersResponse,
-    needs caller.require_any_within(&request.parent) => {
+    needs caller.require_any_within(request.parent.trim_end_matches("/instances/-")) => {
         let mut clusters = Vec::new();
-        for instance in self.expand(&request.parent).await? {
+        for instance in self.expand(&request.parent, &caller).await? {
             clusters.extend(self.clusters(&instance).await?);
         }
         Ok(ListClustersResponse { clusters, ..Default::default() })
@@ -157,9 +157,9 @@ unary_service!(BigtableInstanceAdmin, caller {
     }
 
     async fn list_app_profiles(&self, request: ListAppProfilesRequest) -> ListAppProfilesResponse,
-    needs caller.require_any_within(&request.parent) => {
+    needs caller.require_any_within(request.parent.trim_end_matches("/instances/-")) => {
         let mut profiles = Vec::new();
-        for instance in self.expand(&request.parent).await? {
+        for instance in self.expand(&request.parent, &caller).await? {
             profiles.extend(self.app_profiles(&instance).await?);
         }
         profiles.sort_by(|a, b| a.name.cmp(&b.name));

@@ -4,6 +4,7 @@
 //! Programs written for the emulator never create an instance. So every instance exists, with
 //! one cluster and a default profile, until a program describes its own.
 
+use ostraca_model::access::Caller;
 use ostraca_model::{CatalogChange, Error, RecordChange, Result, TableName};
 use ostraca_proto::Repeat;
 use ostraca_proto::admin::*;
@@ -101,10 +102,11 @@ impl Gateway {
     }
 
     /// The instances that a parent names. `-` stands for all of a project's.
-    pub(crate) async fn expand(&self, parent: &str) -> Result<Vec<String>> {
+    pub(crate) async fn expand(&self, parent: &str, caller: &Caller) -> Result<Vec<String>> {
         match parent.strip_suffix("/instances/-") {
             Some(project) => {
-                Ok(self.instances(project).await?.into_iter().map(|found| found.name).collect())
+                let names = self.instances(project).await?.into_iter().map(|found| found.name);
+                Ok(names.filter(|name| caller.require_any_within(name).is_ok()).collect())
             }
             None => TableName::check_instance(parent).map(|()| vec![parent.to_owned()]),
         }

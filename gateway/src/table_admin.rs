@@ -49,8 +49,12 @@ unary_service!(BigtableTableAdmin, caller {
 
     async fn get_table(&self, request: GetTableRequest) -> Table,
     needs caller.known_families(&request.name) => {
-        let (view, table) = (parse_view(request.view, View::SchemaView)?, self.find_table(&request.name).await?);
-        as_known_to(&caller, self.viewer(table.name.instance(), view).await?(&table))
+        let (view, is_snapshot) = (parse_view(request.view, View::SchemaView)?, id_of(&request.name).contains('@'));
+        let table = match is_snapshot {
+            true => self.locator.entry(&request.name).await?.1.table.clone(),
+            false => self.find_table(&request.name).await?,
+        };
+        as_known_to(&caller, Table { name: request.name, ..self.viewer(table.name.instance(), view).await?(&table) })
     }
 
     async fn list_tables(&self, request: ListTablesRequest) -> ListTablesResponse,

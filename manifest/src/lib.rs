@@ -16,7 +16,7 @@ mod tree;
 pub use edit::{Committed, ServerEdit, TabletEdit};
 pub use follower::{Follower, check_marked, open, switch_lock_service};
 pub use garbage::{Garbage, Objects};
-pub use load::{Delivery, Load, Totals};
+pub use load::{Delivery, Load, Summary, Totals};
 pub use pages::PageId;
 pub use publisher::{Publisher, Takeover};
 pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};

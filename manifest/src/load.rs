@@ -23,12 +23,14 @@ use crate::{Manifest, Run, TableEntry, TabletMeta, Tenure};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub table: TableId,
+    /// The name of the token that began it.
+    pub owner: String,
     pub started_micros: i64,
     pub expires_micros: i64,
     /// File numbers below this have been handed out, and are not yet published.
     pub reserved_files: u64,
     /// Kept for a while, so that a commit is safe to repeat.
-    pub published: Option<Totals>,
+    pub published: Option<Summary>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,14 +39,33 @@ pub struct Totals {
     pub cells: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub totals: Totals,
+    /// Of the request to commit. It tells a repeat from a rival.
+    pub checksum: u32,
+}
+
 /// What a load is to publish.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delivery {
     /// Oldest first.
     pub runs: Vec<Run>,
-    pub totals: Totals,
+    pub summary: Summary,
     /// Whether the table's rows go in the same commit.
     pub replaces: bool,
+}
+
+impl Load {
+    /// Returns what it has published, if this delivery has been made already.
+    pub fn repeated_by(&self, checksum: u32) -> Result<Option<Totals>> {
+        match self.published {
+            Some(summary) if summary.checksum != checksum => {
+                Err(Error::precondition("the bulk load has been committed, with other parts"))
+            }
+            published => Ok(published.map(|summary| summary.totals)),
+        }
+    }
 }
 
 impl Delivery {
@@ -93,7 +114,7 @@ impl Manifest {
             return Ok(false);
         }
         let load = self.unfinished_load(table, id)?;
-        (load.published, load.reserved_files) = (Some(delivery.totals), 0);
+        (load.published, load.reserved_files) = (Some(delivery.summary), 0);
         self.header.load_round = None;
         let tablets = &mut self.table_mut(table).expect("it was just found").tablets;
         for (at, tablet) in touched() {

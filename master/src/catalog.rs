@@ -270,10 +270,7 @@ impl Catalog<'_> {
     fn roll_back(&mut self, snapshot: &SnapshotName, name: &TableName) -> Result<TableId> {
         let (source, _) = self.snapshot(snapshot)?;
         if source.table.name != *name {
-            return Err(Error::invalid(format!(
-                "{snapshot} was taken from {}, not {name}",
-                source.table.name
-            )));
+            return Err(Error::invalid(format!("{snapshot} was not taken from {name}")));
         }
         let current = live_table(self.manifest, name)?.table.clone();
         check_unprotected(&current)?;

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use ostraca_proto::control::{HEAT_STEP_MICROS, Heat, HeatColumn, TabletLoad};
 
 const COLUMNS: usize = 180;
-/// A column that is over keeps this many of its busiest tables, and of samples of each.
+/// A column that is over keeps this many of its busiest tables.
 const TABLES: usize = 16;
-const SAMPLES: usize = 128;
+/// Of the busiest. The second has half as many, the third a third, and so on.
+const SAMPLES: usize = 512;
 
 #[derive(Default)]
 pub struct History(VecDeque<HeatColumn>);
@@ -49,10 +50,10 @@ fn shrink(column: &mut HeatColumn) {
     let total = |samples: &[(Bytes, f64)]| samples.iter().map(|(_, rows)| rows).sum::<f64>();
     let mut tables = Vec::from_iter(std::mem::take(&mut column.tables));
     tables.sort_by_cached_key(|(_, samples)| std::cmp::Reverse(total(samples) as u64));
-    for (table, mut samples) in tables.into_iter().take(TABLES) {
+    for (rank, (table, mut samples)) in (1..=TABLES).zip(tables) {
         // In key order, each sample takes in the light ones after it.
         samples.sort_by(|a, b| a.0.cmp(&b.0));
-        let enough = 2.0 * total(&samples) / SAMPLES as f64;
+        let enough = 2.0 * total(&samples) / (SAMPLES / rank) as f64;
         samples.dedup_by(|next, kept| {
             let joins = kept.0 == next.0 || kept.1 + next.1 <= enough;
             kept.1 += if joins { next.1 } else { 0.0 };

@@ -26,7 +26,9 @@ impl Master {
     pub(crate) async fn step_load(&self, (name, step): LoadByName) -> Result<u64> {
         let table = live_table(&self.manifest.current(), &name)?.table.id;
         match step {
-            LoadStep::Begin => self.manifest.commit(move |manifest| begin(manifest, table)).await,
+            LoadStep::Begin { owner } => {
+                self.manifest.commit(move |manifest| begin(manifest, table, owner)).await
+            }
             LoadStep::Reserve { load, files } => {
                 let reserve = move |manifest: &mut Manifest| {
                     let now = manifest.header.time_micros;
@@ -63,7 +65,7 @@ impl Master {
         loop {
             let manifest = self.manifest.current();
             let table = &live_table(&manifest, name)?.table;
-            if manifest.load(table.id, id)?.published.is_some() {
+            if manifest.load(table.id, id)?.repeated_by(delivery.summary.checksum)?.is_some() {
                 self.announce().await;
                 return Ok(());
             }
@@ -148,13 +150,14 @@ impl Master {
     }
 }
 
-fn begin(manifest: &mut Manifest, table: TableId) -> Result<u64> {
+fn begin(manifest: &mut Manifest, table: TableId, owner: String) -> Result<u64> {
     let header = &mut manifest.header;
     let unfinished = header.loads.values().filter(|load| load.published.is_none());
     check_quota("unfinished bulk loads", unfinished.count(), limits::UNFINISHED_LOADS)?;
     header.last_incarnation = header.last_incarnation.next();
     let load = Load {
         table,
+        owner,
         started_micros: header.time_micros,
         expires_micros: header.time_micros + IDLE_LIFE_MICROS,
         reserved_files: 0,

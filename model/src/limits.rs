@@ -27,7 +27,8 @@ pub const SNAPSHOTS_PER_TABLE: usize = 150;
 pub const SCANS_PER_TABLE: usize = 1_000;
 pub const SPLITS_PER_SCAN: u64 = 100_000;
 pub const UNFINISHED_LOADS: usize = 1_000;
-pub const TOKENS: usize = 10_000;
+/// Of all tokens together. Each node reads them every second.
+pub const GRANTS: usize = 20_000;
 pub const GRANTS_PER_TOKEN: usize = 1_000;
 pub const GROUPS: usize = 32;
 pub const INITIAL_SPLITS: usize = 10_000;

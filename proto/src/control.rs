@@ -138,7 +138,7 @@ pub enum Reshape {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LoadStep {
-    Begin,
+    Begin { owner: String },
     Reserve { load: Incarnation, files: u64 },
     Publish { load: Incarnation, delivery: Opaque },
     Abort { load: Incarnation },

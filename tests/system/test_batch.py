@@ -14,6 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from pyarrow import flight
 
 import ostraca
 from ostraca import Column, Prefix, Range
@@ -290,3 +291,30 @@ def test_a_token_is_in_no_repr(node, client):
     assert "hunter2" not in repr(
         [secretive, scan, scan.splits, secretive.begin_load("t")]
     )
+
+
+def test_one_huge_batch_of_small_cells_is_loaded_whole(node, client):
+
+    rows = 300_000
+    words = pa.DictionaryArray.from_arrays(pa.array([0] * rows, pa.int8()), ["x" * 100])
+    table = pa.table({"row_key": range(rows), "f:n": range(rows), "f:word": words})
+    name = "projects/local/instances/local/tables/t"
+    raw = flight.connect(f"grpc://{node.address}")
+
+    def act(action, **body):
+        (result,) = raw.do_action(
+            (action, json.dumps({"table": name, **body}).encode())
+        )
+        return json.loads(result.body.to_pybytes())
+
+    begun = act("begin_load")
+    put = flight.FlightDescriptor.for_command(json.dumps({"table": name, **begun}))
+    writer, results = raw.do_put(put, table.schema)
+    writer.write_table(table)
+    writer.done_writing()
+    part = json.loads(results.read().to_pybytes())["part"]
+    assert act("commit_load", parts=[part], **begun) == {
+        "records": rows,
+        "cells": 2 * rows,
+    }
+    assert node.run("get", "t", "299999", "-c", "f:n", "--format", "raw") == "299999"

@@ -358,6 +358,10 @@ fn a_load_follows_earlier_writes_and_precedes_later_ones() {
         scene::put(&table, "d", "later").await.unwrap();
         live.assert_no_leaks().await;
         assert_eq!(loading.commit(&parts, false).await, Ok(Totals { records: 8, cells: 8 }));
+        assert_eq!(
+            *loading.commit(&parts[1..], false).await.unwrap_err().kind(),
+            ErrorKind::FailedPrecondition
+        );
         assert_eq!(*loading.abort().await.unwrap_err().kind(), ErrorKind::FailedPrecondition);
         assert_eq!(contents(&table).await, expected);
     });

@@ -12,8 +12,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use ostraca_client::mutations;
 use ostraca_manifest::{
-    Follower, Lane, Load, Objects, RangeDrop, Run, Server, Share, TableEntry, TabletMeta, Takeover,
-    Totals,
+    Follower, Lane, Load, Objects, RangeDrop, Run, Server, Share, Summary, TableEntry, TabletMeta,
+    Takeover, Totals,
 };
 use ostraca_model::*;
 use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
@@ -159,9 +159,10 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
             .header
             .servers
             .insert(Incarnation(1), Server { unpublished_files: [1].into(), ..Default::default() });
-        let published = Some(Totals { records: 3, cells: 4 });
+        let published = Some(Summary { totals: Totals { records: 3, cells: 4 }, checksum: 6 });
         let load = Load {
             table: TableId(1),
+            owner: "app".into(),
             started_micros: 1,
             expires_micros: 2,
             reserved_files: 0,

@@ -16,7 +16,7 @@ use ostraca_client::mutations::{self, MutateRowsEntry, TimestampRange};
 use ostraca_client::{Cell, Client, Query, Row, RowRange};
 use ostraca_model::{Error, ErrorKind, limits};
 use ostraca_proto::admin::create_table_request::Split;
-use ostraca_proto::admin::{self, CreateTableRequest, GetTableRequest, id_of};
+use ostraca_proto::admin::{self, CreateTableRequest, GetTableRequest};
 use ostraca_proto::data::SampleRowKeysRequest;
 use ostraca_proto::{from_status, routed};
 use ostraca_runtime::Patience;
@@ -69,14 +69,21 @@ impl Copy {
     /// Returns how many rows it has copied, earlier runs included.
     pub async fn run(&self) -> Result<u64> {
         let ((from, from_admin), (_, to_admin)) = ((self.from.connect)()?, (self.to.connect)()?);
-        let live = self.from.table.split('@').next().unwrap_or_default();
-        let schema = get_table(&from_admin, live).await.context("the source")?;
+        let schema = get_table(&from_admin, &self.from.table).await.context("the source")?;
         let sides = [(&self.from, &from), (&self.to, &to_admin)].map(|(side, client)| {
             format!("{} {}", side.endpoint, client.table(&side.table).name())
         });
-        let state = match std::fs::exists(&self.state_file)? {
-            true => self.resume(&sides)?,
-            false => self.begin(sides, &from, &to_admin).await?,
+        let saved = std::fs::exists(&self.state_file)?.then(|| self.resume(&sides)).transpose()?;
+        let (state, is_new) = match (get_table(&to_admin, &self.to.table).await, saved) {
+            // What an earlier run wrote went with its table.
+            (Err(error), _) if *error.kind() == ErrorKind::NotFound => {
+                (self.begin(sides, &from).await?, true)
+            }
+            (Err(error), _) => return Err(error).context("the destination"),
+            (Ok(_), Some(saved)) => (saved, false),
+            (Ok(found), None) => {
+                anyhow::bail!("{} already exists; a copy makes a new table", found.name)
+            }
         };
         let splits = state.left.iter().flatten().map(|(start, _)| start.0.clone()).collect();
         let count = state.left.len();
@@ -85,9 +92,15 @@ impl Copy {
             Running { copy: self, schema, state: state.into(), saved: Instant::now().into() };
         // First, so that a table which this copy has made is never taken for someone else's.
         running.save()?;
-        create_table(&to_admin, &self.to.table, &running.schema, splits)
-            .await
-            .context("the destination")?;
+        if is_new
+            && let Err(error) =
+                create_table(&to_admin, &self.to.table, &running.schema, splits).await
+        {
+            if *error.kind() != ErrorKind::Unknown {
+                std::fs::remove_file(&self.state_file)?;
+            }
+            return Err(error).context("the destination");
+        }
         let stretches = stream::iter(0..count).map(|at| running.copy_stretch(at));
         let outcome = stretches.buffer_unordered(self.jobs).try_collect::<()>().await;
         running.save()?;
@@ -109,14 +122,7 @@ impl Copy {
         Ok(state)
     }
 
-    async fn begin(&self, sides: [String; 2], from: &Client, to_admin: &Client) -> Result<State> {
-        match get_table(to_admin, &self.to.table).await {
-            Err(error) if *error.kind() == ErrorKind::NotFound => {}
-            found => {
-                let name = found.context("the destination")?.name;
-                anyhow::bail!("{name} already exists; a copy makes a new table");
-            }
-        }
+    async fn begin(&self, sides: [String; 2], from: &Client) -> Result<State> {
         let table_name = from.table(&self.from.table).name();
         let request = routed(
             "table_name",
@@ -151,7 +157,7 @@ async fn create_table(
     let splits = starts.into_iter().step_by(stride).filter(|key| !key.is_empty());
     let request = CreateTableRequest {
         parent: admin.instance().to_owned(),
-        table_id: id_of(id).to_owned(),
+        table_id: id.to_owned(),
         table: Some(admin::Table {
             column_families: like.column_families.clone(),
             granularity: like.granularity,
@@ -160,10 +166,12 @@ async fn create_table(
         }),
         initial_splits: splits.map(|key| Split { key }).collect(),
     };
-    match admin.table_admin().create_table(routed("parent", admin.instance(), request)).await {
-        Err(status) if status.code() != tonic::Code::AlreadyExists => Err(from_status(status)),
-        _ => Ok(()),
-    }
+    admin
+        .table_admin()
+        .create_table(routed("parent", admin.instance(), request))
+        .await
+        .map(drop)
+        .map_err(from_status)
 }
 
 impl Running<'_> {

@@ -36,6 +36,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "expire_in")]
         never: bool,
         #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
         listing: Listing,
     },
     /// Delete a snapshot
@@ -84,7 +86,10 @@ impl Command {
                     .into_inner()
                     .snapshots
             }
-            Self::Expire { snapshot: id, expire_in, .. } => {
+            Self::Expire { snapshot: id, expire_in, consent, .. } => {
+                expire_in.iter().try_for_each(|life| {
+                    consent.ask(&format!("have snapshot {id} deleted in {life}"))
+                })?;
                 let request =
                     SetSnapshotExpiryRequest { instance, id, expires_micros: expire_in.map(after) };
                 vec![admin.set_snapshot_expiry(request).await?.into_inner()]

@@ -195,6 +195,8 @@ impl Parts {
             answers: Outbox::new(usize::MAX),
             ..allowances(unlimited())
         };
+        // Its callers need no token, and so must not be able to crowd out those who have one.
+        let health = allowances(Budget::new(memory.request_bytes / 4));
         let router = Router::new(
             self.runtime.clone(),
             self.locator.clone(),
@@ -228,7 +230,7 @@ impl Parts {
         let tablets = TabletServerServer::from_arc(self.tablets.clone())
             .max_decoding_message_size(usize::MAX);
         let routes = public
-            .add_service(clients.guard(
+            .add_service(health.guard(
                 Audience::Anyone,
                 HealthServer::new(Health(self.clone())).max_decoding_message_size(1 << 10),
             ))

@@ -84,12 +84,20 @@ async fn listen_for_http(address: Option<&str>, tls: Option<&Tls>) -> Result<Opt
     }))
 }
 
+async fn until_in_use(registry: &Registry) {
+    while registry.is_in_use().await != Ok(true) {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+}
+
 async fn serve(flags: &Flags, tls: Option<Tls>, runtime: Runtime) -> Result<()> {
     let (settings, address) =
         (flags.node_settings()?, flags.listen.as_deref().unwrap_or(DEFAULT_ADDRESS));
     let (store, log_store) = flags.open_stores(&runtime)?;
-    let has_tokens =
-        Registry { store: store.clone(), runtime: runtime.clone() }.is_in_use().await?;
+    let registry = Registry { store: store.clone(), runtime: runtime.clone() };
+    let has_tokens = registry.is_in_use().await?;
+    // The first token is refused while a tablet server runs, but nothing shows that other nodes do.
+    let may_be_left_open = !has_tokens && !settings.roles.tablets;
     let defences =
         Defences { has_tls: tls.is_some(), has_tokens, are_waived: flags.insecure == Some(true) };
     let wants_http = flags.http.as_deref() != Some("off");
@@ -133,6 +141,7 @@ async fn serve(flags: &Flags, tls: Option<Tls>, runtime: Runtime) -> Result<()> 
     writeln!(std::io::stdout(), "export BIGTABLE_EMULATOR_HOST={scheme}{address}").ok();
     tokio::select! {
         error = node.failure() => bail!(error),
+        () = until_in_use(&registry), if may_be_left_open => bail!("the cluster now has tokens; start this node again"),
         () = stop_signal() => tracing::info!("handing over before exit"),
     }
     tokio::select! {

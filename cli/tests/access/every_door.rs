@@ -280,11 +280,9 @@ async fn every_door_lets_in_just_those_that_its_rule_names() {
                 "{path} for {who}"
             );
         }
-        assert_eq!(
-            http_get(&cluster.http, "rebound.example:80", &target, Some(&cluster.root)).0,
-            400,
-            "{path}"
-        );
+        let (status, _) =
+            http_get(&cluster.http, "rebound.example:80", &target, Some(&cluster.root));
+        assert_eq!(status, if path == "/healthz" { 200 } else { 400 }, "{path}");
     }
     let (_, metrics) = http_get(&cluster.http, "localhost", "/metrics", Some(&cluster.root));
     for line in [

@@ -1,7 +1,7 @@
 //! A token that is limited to some families of a table.
 
 use futures::TryStreamExt;
-use ostraca_batch::request::{Column, Scan};
+use ostraca_batch::request::{Action, Begun, Column, Scan};
 use ostraca_client::mutations::{delete_family, delete_row, set};
 use ostraca_client::{ErrorKind, FamilySettings, Filter, Query, Result, Table};
 use ostraca_proto::admin::GetTableRequest;
@@ -49,6 +49,8 @@ async fn other_families_can_be_neither_seen_nor_probed() {
     let probes = [
         new(),
         new().family("axb"),
+        new().then(FilterKind::FamilyNameRegex("axb".into())),
+        new().then(FilterKind::FamilyNameRegex("[A]".into())),
         new().column("missing", "q"),
         new().value("secret"),
         new().rows_with(new().value_matches("s.*")),
@@ -159,6 +161,13 @@ async fn a_bulk_load_stays_within_its_families_and_writing_gives_no_right_to_rea
     assert_eq!(whole.get("new").await.unwrap(), None);
     assert_eq!(import("--family a.b"), "");
     assert_eq!(whole.read(Query::default()).await.unwrap().len(), 3);
+    let (table, others) = (whole.name(), Flight::new(&cluster.client(&cluster.root)));
+    let Begun { load } = others.act(&Action::BeginLoad { table: table.clone() }).await.unwrap();
+    let empty =
+        Action::CommitLoad { table: table.clone(), load, parts: Vec::new(), replace: false };
+    for action in [empty, Action::AbortLoad { table, load }] {
+        assert_denied(Flight::new(&cluster.client(&token)).act::<serde_json::Value>(&action).await);
+    }
     assert_denied(cluster.client(&token).table("t").increment("new", "a.b", "n", 0).await);
 }
 

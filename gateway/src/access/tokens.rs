@@ -11,13 +11,14 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
+use futures::FutureExt;
 use ostraca_model::access::{Caller, Grant};
 use ostraca_model::codec::Format;
 use ostraca_model::{Error, ErrorKind, Result, check_id, limits};
 use ostraca_proto::v1;
 use ostraca_runtime::{Runtime, SharedFetch, uninterrupted};
 use ostraca_store::{Store, Version};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -28,8 +29,8 @@ const FORMAT: Format = Format { name: "token list", magic: *b"OTOK", version: 1 
 /// A revocation reaches every node within this.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Keeps callers with wrong tokens from running up the store's bill.
-const PAUSE_BEFORE_FRESH_READ: Duration = Duration::from_millis(100);
-/// Beyond this many the oldest are dropped. A node that still runs enters itself again.
+const PAUSE_BEFORE_READ: Duration = Duration::from_millis(100);
+/// Beyond this many the oldest are dropped. A node that still runs enters itself again well before.
 const MOST_NODES: usize = 2_000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,7 +97,8 @@ impl Registry {
                     "there is already a token named {name}"
                 )));
             }
-            limits::check_count("the list of tokens", stored.tokens.len(), limits::TOKENS)
+            let grants = stored.tokens.values().map(|token| token.grants.len()).sum();
+            limits::check_count("the list of all tokens' grants", grants, limits::GRANTS)
         };
         self.change(add).await.map(|()| secret)
     }
@@ -153,6 +155,8 @@ pub struct Tokens {
     /// This node's address and hash.
     own: (String, Bytes),
     known: RwLock<HashMap<Bytes, SharedCaller>>,
+    /// The object that those came from.
+    last_read: Mutex<Bytes>,
     reading: SharedFetch<Result<()>>,
 }
 
@@ -170,11 +174,12 @@ impl Tokens {
             anyone: (!is_in_use).then(|| Arc::new(Caller::unrestricted(String::new()))),
             own: (address.to_owned(), hash(secret.unwrap_or_default().as_bytes())),
             known: RwLock::default(),
+            last_read: Mutex::default(),
             reading: SharedFetch::default(),
             registry,
         });
         if is_in_use {
-            tokens.refresh(Duration::ZERO).await?;
+            tokens.read().await?;
         }
         Ok(tokens)
     }
@@ -190,7 +195,8 @@ impl Tokens {
     /// While the store is out of reach, the last list holds.
     pub async fn follow(self: Arc<Self>) {
         while self.anyone.is_none() {
-            if let Err(error) = self.refresh(POLL_INTERVAL).await {
+            sleep(POLL_INTERVAL - PAUSE_BEFORE_READ).await;
+            if let Err(error) = self.refresh().await {
                 tracing::warn!("cannot read the tokens: {error}");
             }
         }
@@ -213,22 +219,27 @@ impl Tokens {
         }
         bearer(authorization).ok_or_else(|| refusal("this cluster needs a bearer token"))?;
         // It may be brand new.
-        self.refresh(PAUSE_BEFORE_FRESH_READ).await.map_err(|error| {
+        self.refresh().await.map_err(|error| {
             Error::unavailable(format!("the token cannot be checked now ({:?})", error.kind()))
         })?;
         self.recognise(authorization)
             .ok_or_else(|| refusal("the token is not known; it may have been revoked"))
     }
 
-    async fn refresh(self: &Arc<Self>, pause: Duration) -> Result<()> {
-        sleep(pause).await;
+    async fn refresh(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
-        uninterrupted(async move { this.reading.run(this.read()).await }).await
+        let read =
+            async move { this.reading.run(sleep(PAUSE_BEFORE_READ).then(|()| this.read())).await };
+        uninterrupted(read).await
     }
 
     async fn read(&self) -> Result<()> {
-        let (mut stored, _) = self.registry.read().await?.ok_or_else(|| Error::missing(NAME))?;
-        if !stored.nodes.contains(&self.own) {
+        let content = self.registry.store.read_existing(NAME).await?;
+        if content == *self.last_read.lock() {
+            return Ok(());
+        }
+        let mut stored: Stored = FORMAT.decode(NAME, &content)?;
+        if !stored.nodes.iter().rev().take(MOST_NODES / 2).any(|node| *node == self.own) {
             let enter = |stored: &mut Stored| {
                 stored.nodes.retain(|node| *node != self.own);
                 stored.nodes.push(self.own.clone());
@@ -253,7 +264,7 @@ impl Tokens {
                 None => caller.revoke(),
             }
         }
-        *known = now;
+        (*known, *self.last_read.lock()) = (now, content);
         Ok(())
     }
 }

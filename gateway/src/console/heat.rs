@@ -47,7 +47,7 @@ pub async fn show(
         // With next to nothing in files, the keys that were seen are the only guide.
         starts.extend(columns.iter().flat_map(|(_, samples)| *samples).map(|(key, _)| key.clone()));
     }
-    starts.extend(entry.tablets.iter().map(|tablet| tablet.range.start.clone()));
+    starts.insert(Bytes::new());
     let starts: Vec<_> = starts.iter().step_by(starts.len().div_ceil(BANDS * 4 / 3)).collect();
 
     let (now, first) =

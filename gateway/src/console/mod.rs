@@ -45,6 +45,8 @@ pub struct Console {
     is_bucket: bool,
     peers: status::Peers,
     bands: heat::Bands,
+    /// Rows are read whole before they are cut short, so pages are made one at a time.
+    browsing: tokio::sync::Mutex<()>,
 }
 
 type Shared = State<Arc<Console>>;
@@ -92,8 +94,9 @@ impl Console {
         hosts.extend(
             ["localhost", address.rsplit_once(':').unwrap_or_default().0].map(str::to_owned),
         );
-        let (peers, bands) = Default::default();
-        let console = Arc::new(Self { gateway, vitals, address, hosts, is_bucket, peers, bands });
+        let (peers, bands, browsing) = Default::default();
+        let console =
+            Arc::new(Self { gateway, vitals, address, hosts, is_bucket, peers, bands, browsing });
         let add = |router: Router<_>, (path, rule, handler): (_, _, MethodRouter<_>)| {
             router.route(path, handler.layer(from_fn_with_state((console.clone(), rule), guard)))
         };
@@ -121,7 +124,10 @@ async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    console.check_host(request.headers().get(HOST))?;
+    // A load balancer's probe may name no host.
+    if request.uri().path() != "/healthz" {
+        console.check_host(request.headers().get(HOST))?;
+    }
     if rule != Rule::Nothing {
         let authorization = request.headers().get(AUTHORIZATION).cloned();
         let caller = console

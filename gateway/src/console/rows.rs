@@ -18,7 +18,7 @@ use crate::access::{SharedCaller, restrict};
 
 const MOST_ROWS: usize = 100;
 const CELLS_PER_ROW: usize = 50;
-const VALUE_BYTES: usize = 1000;
+const SHOWN_BYTES: usize = 1000;
 const HOLD: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -41,6 +41,7 @@ pub async fn show(
     let range =
         RowRange::prefix(bytes(prefix)?).intersect(&RowRange { start: bytes(start)?, end: None });
     let (limit, mut rows) = (limit.unwrap_or(MOST_ROWS).clamp(1, MOST_ROWS), Vec::new());
+    let _turn = console.browsing.lock().await;
     let routed = console.gateway.router.route(&table, HOLD).await?;
     if let Some(request) =
         ostraca_client::Query::range(range.clone()).into_request().filter(|_| !range.is_empty())
@@ -62,12 +63,13 @@ pub async fn show(
 }
 
 fn row_json(row: &Row) -> Value {
+    let start_of = |bytes: &[u8]| escaped(&bytes[..bytes.len().min(SHOWN_BYTES)]);
     let cell = |cell: &OwnedCell| {
         json!({
             "family": cell.family,
-            "qualifier": escaped(&cell.qualifier),
+            "qualifier": start_of(&cell.qualifier),
             "timestamp_micros": cell.timestamp,
-            "value": escaped(&cell.value[..cell.value.len().min(VALUE_BYTES)]),
+            "value": start_of(&cell.value),
             "value_bytes": cell.value.len(),
         })
     };

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use ostraca_batch::request::{Begun, Put, Totals, Written, from_json};
+use ostraca_batch::request::{Begun, Put, Totals, Written, from_json, to_json};
 use ostraca_batch::{Attempt, Reserve};
-use ostraca_manifest::{Delivery, Run};
+use ostraca_manifest::{Delivery, Load, Summary, TableEntry};
 use ostraca_model::access::{Caller, Level};
-use ostraca_model::{Error, Incarnation, Result, TableName};
+use ostraca_model::codec::checksum;
+use ostraca_model::{Error, ErrorKind, Incarnation, Result, TableName};
 use ostraca_proto::control::{LoadStep, Opaque};
 use ostraca_proto::flight::FlightData;
 use ostraca_proto::{Repeat, from_status};
@@ -38,8 +39,28 @@ impl Gateway {
         .await
     }
 
-    pub(super) async fn begin_load(&self, table: &str) -> Result<Begun> {
-        Ok(Begun { load: Incarnation(self.step_load(table, LoadStep::Begin).await?) })
+    /// A load belongs to the token that began it, and to the table's administrators.
+    async fn own_load(
+        &self,
+        caller: &Caller,
+        table: &str,
+        id: Incarnation,
+    ) -> Result<(Load, Arc<TableEntry>)> {
+        caller.families(Level::Write, table)?;
+        let (manifest, entry) = self.locator.entry(table).await?;
+        let load = manifest.load(entry.table.id, id)?.clone();
+        if load.owner != caller.name {
+            caller.require(Level::Admin, table)?;
+        }
+        Ok((load, entry))
+    }
+
+    pub(super) async fn begin_load(&self, caller: &Caller, table: &str) -> Result<Begun> {
+        Ok(Begun {
+            load: Incarnation(
+                self.step_load(table, LoadStep::Begin { owner: caller.name.clone() }).await?,
+            ),
+        })
     }
 
     pub(super) async fn write_part(
@@ -52,10 +73,9 @@ impl Gateway {
         let put: Put =
             from_json(&required("flight_descriptor", first.descriptor.as_ref())?.command)?;
         let table = put.table.clone();
-        caller.families(Level::Write, &table)?;
-        let (manifest, entry) = self.locator.entry(&table).await?;
+        let (load, entry) = self.own_load(&caller, &table, put.load).await?;
         let attempt = Attempt {
-            load: manifest.load(entry.table.id, put.load)?.clone(),
+            load,
             schema: Arc::new(entry.table.schema.clone()),
             permit: Box::new(move |family| caller.require_family(Level::Write, &table, family)),
             numbers: Numbers { gateway: self.clone(), table: put.table.clone(), load: put.load },
@@ -73,29 +93,37 @@ impl Gateway {
         parts: Vec<u64>,
         replace: bool,
     ) -> Result<Totals> {
-        let delivery = self.jobs.delivery(load, parts, replace).await;
-        // Afterwards, because an earlier commit has the parts collected.
-        let (manifest, entry) = self.locator.entry(table).await?;
-        let published = manifest.load(entry.table.id, load)?.published;
-        let delivery = if published.is_some() { Delivery::default() } else { delivery? };
+        let checksum = checksum(&to_json(&(&parts, replace)));
+        let before = self.own_load(caller, table, load).await?.0;
+        let gathered = self.jobs.delivery(load, parts, replace).await;
+        // An earlier commit, even one that is still under way, has the parts collected.
+        let now =
+            if gathered.is_ok() { before } else { self.own_load(caller, table, load).await?.0 };
+        let mut delivery = match now.repeated_by(checksum)? {
+            Some(totals) => {
+                Delivery { summary: Summary { totals, checksum }, ..Delivery::default() }
+            }
+            None => gathered?,
+        };
+        delivery.summary.checksum = checksum;
         if replace {
             self.require_every_family(caller, table).await?;
         }
-        // Someone else may have written the parts.
-        let (allowed, files) =
-            (caller.families(Level::Write, table)?, delivery.runs.iter().flat_map(Run::files));
-        let mut written = files
-            .flat_map(|file| &file.families)
-            .filter_map(|cells| entry.table.schema.family_by_id(cells.id));
-        if !written.all(|family| allowed.contains(&family.name)) {
-            caller.require(Level::Write, table)?;
-        }
-        drop(written);
         self.step_load(table, LoadStep::Publish { load, delivery: Opaque::of(&delivery) }).await?;
-        Ok(published.unwrap_or(delivery.totals))
+        Ok(delivery.summary.totals)
     }
 
-    pub(super) async fn abort_load(&self, table: &str, load: Incarnation) -> Result<()> {
-        self.step_load(table, LoadStep::Abort { load }).await.map(drop)
+    pub(super) async fn abort_load(
+        &self,
+        caller: &Caller,
+        table: &str,
+        load: Incarnation,
+    ) -> Result<()> {
+        match self.own_load(caller, table, load).await {
+            Err(error) if *error.kind() == ErrorKind::NotFound => Ok(()),
+            found => {
+                self.step_load(table, found.map(|_| LoadStep::Abort { load })?).await.map(drop)
+            }
+        }
     }
 }

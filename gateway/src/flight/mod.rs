@@ -92,13 +92,15 @@ impl FlightService for Gateway {
                 Action::Renew { table } => self.renew(&table).await.map(done),
                 Action::Release { table } => self.release(&table).await.map(done),
                 Action::BeginLoad { table } => {
-                    self.begin_load(&table).await.map(|begun| to_json(&begun))
+                    self.begin_load(&caller, &table).await.map(|begun| to_json(&begun))
                 }
                 Action::CommitLoad { table, load, parts, replace } => self
                     .commit_load(&caller, &table, load, parts, replace)
                     .await
                     .map(|totals| to_json(&totals)),
-                Action::AbortLoad { table, load } => self.abort_load(&table, load).await.map(done),
+                Action::AbortLoad { table, load } => {
+                    self.abort_load(&caller, &table, load).await.map(done)
+                }
             }
         };
         reply(act.await.map(|bytes| stream::iter([Ok(Payload { bytes })]).boxed()))

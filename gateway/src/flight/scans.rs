@@ -14,6 +14,7 @@ use ostraca_runtime::{Task, apart, uninterrupted};
 use crate::Gateway;
 
 const KEEP_SECONDS: u32 = 3600;
+const MOST_KEEP_SECONDS: u32 = 24 * 3600;
 
 impl Gateway {
     pub(super) async fn plan(&self, mut scan: Scan) -> Result<FlightInfo> {
@@ -40,6 +41,9 @@ impl Gateway {
 
     /// Returns the name by which the snapshot is read.
     async fn pin(&self, table: &Table, keep_seconds: u32) -> Result<String> {
+        if keep_seconds > MOST_KEEP_SECONDS {
+            return Err(Error::invalid("keep_seconds is over a day; renew the snapshot instead"));
+        }
         let id = format!("scan-{:016x}", self.runtime.random());
         let (now, life) = (self.runtime.now_micros(), i64::from(keep_seconds) * 1_000_000);
         let snapshot = Snapshot::new(SnapshotName::new(table.name.instance(), &id)?, now, None);

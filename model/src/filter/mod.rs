@@ -19,11 +19,6 @@ pub use scope::Scope;
 
 pub type ByteRange = (Bound<Bytes>, Bound<Bytes>);
 
-/// The pattern that matches just these names of families.
-pub fn any_of<'a>(families: impl Iterator<Item = &'a str>) -> String {
-    families.collect::<Vec<_>>().join("|").replace('.', r"\.")
-}
-
 /// Maps one row's ordered cells to another ordered list.
 #[derive(Clone, Debug, Default)]
 pub enum Filter {
@@ -70,6 +65,37 @@ impl Filter {
             )));
         }
         Ok(())
+    }
+
+    /// The filter as it would work if the table had only these families. Theirs are the only cells
+    /// that enter it, so no condition, limit or offset can tell of any other.
+    #[must_use]
+    pub fn seeing_only(mut self, families: Vec<String>) -> Self {
+        self.forget_all_but(&families);
+        let visible = Self::Family(Pattern::one_of(families));
+        if matches!(self, Self::PassAll) { visible } else { Self::Chain(vec![visible, self]) }
+    }
+
+    /// A filter that names a family fails if there is none such, and so would tell which there are.
+    fn forget_all_but(&mut self, families: &[String]) {
+        let is_hidden = |name: &[u8]| !families.iter().any(|family| family.as_bytes() == name);
+        match self {
+            Self::ColumnRange { family, .. } if is_hidden(family.as_bytes()) => {
+                *self = Self::BlockAll
+            }
+            Self::Family(pattern) if pattern.literal().is_some_and(|name| is_hidden(name)) => {
+                *self = Self::BlockAll
+            }
+            Self::Chain(members) | Self::Interleave(members) => {
+                members.iter_mut().for_each(|member| member.forget_all_but(families));
+            }
+            Self::Condition { predicate, then, otherwise } => {
+                [predicate, then, otherwise]
+                    .into_iter()
+                    .for_each(|part| part.forget_all_but(families));
+            }
+            _ => {}
+        }
     }
 
     fn check_within(&self, depth: usize) -> Result<()> {

@@ -18,6 +18,7 @@ enum Matcher {
     /// Clients spell an exact match as a pattern, and compiling one costs more than a read.
     Literal(Bytes),
     Regex(Regex),
+    OneOf(Vec<String>),
 }
 
 impl Pattern {
@@ -28,11 +29,15 @@ impl Pattern {
         })
     }
 
+    pub(super) fn one_of(names: Vec<String>) -> Self {
+        Self(Matcher::OneOf(names))
+    }
+
     /// The only subject that matches, if there is just one.
     pub fn literal(&self) -> Option<&Bytes> {
         match &self.0 {
             Matcher::Literal(literal) => Some(literal),
-            Matcher::Regex(_) => None,
+            Matcher::Regex(_) | Matcher::OneOf(_) => None,
         }
     }
 
@@ -40,6 +45,7 @@ impl Pattern {
         match &self.0 {
             Matcher::Literal(literal) => literal == subject,
             Matcher::Regex(regex) => regex.is_match(subject),
+            Matcher::OneOf(names) => names.iter().any(|name| name.as_bytes() == subject),
         }
     }
 }

@@ -12,10 +12,12 @@ use super::value_range::{EndValue, StartValue};
 use super::{FilterKind, Filters, RowFilter};
 
 pub fn parse_filter(field: &str, filter: Option<RowFilter>) -> Result<Filter> {
-    let Some(filter) = filter else { return Ok(Filter::PassAll) };
+    let Some(mut filter) = filter else { return Ok(Filter::PassAll) };
+    let visible = std::mem::take(&mut filter.visible);
     limits::check_bytes(field, filter.encoded_len(), limits::FILTER_BYTES)?;
     let checked = parse(filter).and_then(|filter| filter.check_shape().map(|()| filter));
-    checked.map_err(|error| error.within(field))
+    let filter = checked.map_err(|error| error.within(field))?;
+    Ok(if visible.is_empty() { filter } else { filter.seeing_only(visible) })
 }
 
 /// For a filter that is to be sent on. One that is too deep to decode would end a shared pipe.

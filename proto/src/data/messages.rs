@@ -1,7 +1,7 @@
 //! The messages that have fields newer than the published crate's, or that hold one that has.
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::{DecodeContext, WireType, skip_field, uint32};
+use prost::encoding::{DecodeContext, WireType, skip_field, string, uint32};
 use prost::{DecodeError, Message, Oneof};
 
 use super::{ColumnRange, Idempotency, RowRange, RowSet, TimestampRange, ValueRange, mutation};
@@ -124,17 +124,22 @@ pub struct RowFilter {
     pub kind: Option<FilterKind>,
     /// A derived decoder would drop a filter that it does not know, and so pass every cell.
     pub unknown_field: Option<u32>,
+    /// Ostraca's own, on the outermost filter: the only families that the caller may see, if any are named.
+    pub visible: Vec<String>,
 }
+
+const VISIBLE_TAG: u32 = 8086;
 
 impl From<FilterKind> for RowFilter {
     fn from(kind: FilterKind) -> Self {
-        Self { kind: Some(kind), unknown_field: None }
+        Self { kind: Some(kind), ..Self::default() }
     }
 }
 
 impl Message for RowFilter {
     fn encode_raw(&self, out: &mut impl BufMut) {
         self.kind.iter().for_each(|kind| kind.encode(out));
+        string::encode_repeated(VISIBLE_TAG, &self.visible, out);
         // So that a server to which it is forwarded refuses it too.
         self.unknown_field.iter().for_each(|&tag| uint32::encode(tag, &0, out));
     }
@@ -149,12 +154,16 @@ impl Message for RowFilter {
         if (1..=20).contains(&tag) {
             return FilterKind::merge(&mut self.kind, tag, wire_type, bytes, context);
         }
+        if tag == VISIBLE_TAG {
+            return string::merge_repeated(wire_type, &mut self.visible, bytes, context);
+        }
         self.unknown_field = Some(tag);
         skip_field(wire_type, tag, bytes, context)
     }
 
     fn encoded_len(&self) -> usize {
         self.kind.as_ref().map_or(0, FilterKind::encoded_len)
+            + string::encoded_len_repeated(VISIBLE_TAG, &self.visible)
             + self.unknown_field.map_or(0, |tag| uint32::encoded_len(tag, &0))
     }
 

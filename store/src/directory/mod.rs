@@ -29,6 +29,8 @@ use crate::{Outcome, Presence, Version};
 
 /// Half of the usual soft limit, which connections share.
 const OPEN_FILES: usize = 512;
+const SMALL_READ_BYTES: usize = 32 << 10;
+const TRIES_BEFORE_BLOCKING: usize = 3;
 
 pub struct Directory {
     root: PathBuf,
@@ -146,6 +148,14 @@ impl Backend for Directory {
         let mut buffer = vec![0; (range.end - range.start) as usize];
         if read_if_cached(&file, &mut buffer, range.start) {
             return Ok(Some(buffer.into()));
+        }
+        // That try has set the disk to work. Among many lookups, it has often finished by the time
+        // that the others have had their turn, which saves two thread switches.
+        for _ in 0..if buffer.len() <= SMALL_READ_BYTES { TRIES_BEFORE_BLOCKING } else { 0 } {
+            tokio::task::yield_now().await;
+            if read_if_cached(&file, &mut buffer, range.start) {
+                return Ok(Some(buffer.into()));
+            }
         }
         let read = move || match file.read_exact_at(&mut buffer, range.start) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(Bytes::new()),

@@ -14,6 +14,8 @@ const CELL_BYTES: usize = 32;
 
 pub struct Cells<'a> {
     sink: Sink<'a>,
+    /// Whether the values are text, rather than an export's bytes.
+    are_text: bool,
     /// Row key, family, qualifier and value.
     parts: [BinaryBuilder; 4],
     timestamps: Int64Builder,
@@ -23,9 +25,9 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(sink: Sink<'a>) -> Self {
+    pub fn new(sink: Sink<'a>, are_text: bool) -> Self {
         let (parts, timestamps, lines) = Default::default();
-        Self { sink, parts, timestamps, lines, bytes: 0, records: 0 }
+        Self { sink, are_text, parts, timestamps, lines, bytes: 0, records: 0 }
     }
 
     /// `parts` are its row key, family, qualifier and value.
@@ -44,12 +46,17 @@ impl<'a> Cells<'a> {
 
     fn send(&mut self) -> Result<()> {
         self.bytes = 0;
-        let parts = self.parts.iter_mut().map(|builder| Arc::new(builder.finish()) as ArrayRef);
+        let mut parts = self.parts.each_mut().map(|builder| Arc::new(builder.finish()) as ArrayRef);
+        if self.are_text {
+            parts[3] = arrow_cast::cast(&parts[3], &arrow_schema::DataType::Utf8)?;
+        }
         let numbers = [&mut self.timestamps, &mut self.lines]
             .map(|builder| Arc::new(builder.finish()) as ArrayRef);
         let names = ["row_key", "family", "qualifier", "value", "timestamp_micros", LINE_FIELD];
-        let columns =
-            names.into_iter().zip(parts.chain(numbers)).map(|(name, column)| (name, column, true));
+        let columns = names
+            .into_iter()
+            .zip(parts.into_iter().chain(numbers))
+            .map(|(name, column)| (name, column, true));
         (self.sink)(RecordBatch::try_from_iter_with_nullable(columns)?)
     }
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv_core::{ReadRecordResult, ReaderBuilder};
-use ostraca_model::limits;
+
 use ostraca_model::text::{escaped, unescaped};
 
 use super::{Cells, Import, Lines, check_key};
@@ -132,12 +132,14 @@ pub fn read(
                 );
             }
             let row = record.field(key_at);
-            let is_like_header = || {
-                record.all().zip(&names).all(|(field, name)| field.trim_ascii() == name.as_bytes())
-            };
+            let is_name = |field: &[u8]| names.iter().any(|name| name.as_bytes() == as_name(field));
+            let is_key = |field: &[u8]| as_name(field) == key.as_bytes();
+            let is_like_header = record.all().any(is_key)
+                && record.all().filter(|field| !field.is_empty()).nth(1).is_some()
+                && record.all().all(|field| field.is_empty() || is_name(field));
             ensure!(
-                row.trim_ascii() != key.as_bytes() || !(cells.records == 0 || is_like_header()),
-                "it looks like a second header; remove one of the two"
+                !(is_like_header || (cells.records == 0 && is_key(row))),
+                "it looks like a second header; give each table as a file of its own, with one header"
             );
             cells.records += 1;
             let Some((_, family)) = &import.rows else {
@@ -154,6 +156,14 @@ pub fn read(
         add().with_context(|| format!("line {line}"))?;
     }
     Ok(())
+}
+
+/// Where files were joined, a byte-order mark can stand before a later header and its quotes.
+fn as_name(field: &[u8]) -> &[u8] {
+    let unquoted = |rest| {
+        <[u8]>::strip_prefix(rest, b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(rest)
+    };
+    field.strip_prefix("\u{feff}".as_bytes()).map_or(field, unquoted).trim_ascii()
 }
 
 fn add_cell(
@@ -182,7 +192,7 @@ fn next_record(lines: &mut Lines<impl Read>, record: &mut Record) -> Result<Opti
                 return Ok(first);
             }
         }
-        if record.raw.len() > limits::ROW_MUTATION_BYTES {
+        if record.raw.len() > super::lines::RECORD_BYTES {
             break;
         }
     }
@@ -202,16 +212,25 @@ fn find_header(
     import: &Import,
 ) -> Result<Option<(Record, Vec<String>)>> {
     let mut first_text = None;
-    while let Some((number, line)) = lines.next()?.filter(|(number, _)| *number <= HEADER_LINES) {
+    while let Some((number, line)) = lines.next()? {
+        if number > HEADER_LINES && first_text.is_some() {
+            break;
+        }
         for delimiter in [format.delimiter()].into_iter().chain(DELIMITERS) {
             let mut record = Record::new(delimiter, !import.no_quotes);
             let is_whole = record.feed(line);
             let names: Vec<_> =
                 record.all().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
             let named: Vec<_> = names.iter().filter(|name| !name.is_empty()).collect();
-            if !named.iter().any(|name| *name == key) || named.len() < 2 {
-                continue;
-            }
+            let alike = named
+                .iter()
+                .find(|name| name.eq_ignore_ascii_case(key))
+                .filter(|_| named.len() >= 2);
+            let Some(alike) = alike else { continue };
+            ensure!(
+                named.iter().any(|name| *name == key),
+                "line {number}: the column is named {alike:?}, not {key:?}"
+            );
             ensure!(
                 is_whole,
                 "line {number}: a column's name has a line break, or an unclosed quote"

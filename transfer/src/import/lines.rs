@@ -4,9 +4,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-use ostraca_model::limits;
 
 pub const BUFFER_BYTES: usize = 256 << 10;
+/// An export may write each byte of the largest value as six.
+pub const RECORD_BYTES: usize = 7 * ostraca_model::limits::VALUE_BYTES;
 
 pub struct Lines<R> {
     text: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
@@ -42,7 +43,7 @@ impl<R: Read> Lines<R> {
             let taken = end.map_or(buffer.len(), |end| end + 1);
             self.line.extend_from_slice(&buffer[..taken]);
             self.text.consume(taken);
-            ensure!(self.line.len() <= limits::ROW_MUTATION_BYTES, "it is over 200 MiB long");
+            ensure!(self.line.len() <= RECORD_BYTES, "it is over 700 MiB long");
             if end.is_some() || taken == 0 {
                 break;
             }

@@ -11,7 +11,7 @@ mod tests;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::RecordBatch;
 use futures::stream;
 use indicatif::ProgressBar;
@@ -68,6 +68,13 @@ impl Import {
             };
             let records: Result<u64> =
                 inputs.iter().map(|input| self.send_file(input, &send)).sum();
+            let records = records.and_then(|records| {
+                ensure!(
+                    records > 0 || !self.replace,
+                    "there are no records; to empty the table, use `ostraca delete --all`"
+                );
+                Ok(records)
+            });
             records.map_err(|error| sender.blocking_send(Err(error)).ok()).unwrap_or(0)
         });
         let messages = stream::poll_fn(move |context| queue.poll_recv(context));
@@ -100,7 +107,7 @@ impl Import {
     }
 
     fn read_text(&self, bytes: impl Read, format: Format, sink: Sink<'_>) -> Result<u64> {
-        let (mut lines, mut cells) = (Lines::new(bytes), Cells::new(sink));
+        let (mut lines, mut cells) = (Lines::new(bytes), Cells::new(sink, self.rows.is_some()));
         match format {
             Format::Jsonl => json_lines::read(&mut lines, self, &mut cells)?,
             _ => delimited::read(&mut lines, format, self, &mut cells)?,

@@ -28,15 +28,22 @@ pub fn read(input: &Input, import: &Import, sink: Sink<'_>) -> Result<u64> {
     // Dictionaries and views would be sent whole with each slice.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
+    // As pandas saves an index that has no name.
+    let is_key = |name: &String| import.rows.as_ref().is_some_and(|(key, _)| key == name);
+    let is_data = |name: &String| is_key(name) || !name.starts_with("__index_level_");
+    let kept: Vec<_> = (0..reader.schema().fields().len())
+        .filter(|&at| is_data(reader.schema().field(at).name()))
+        .collect();
     check_flat(reader.schema())?;
-    let schema = import.name_columns(reader.schema())?;
+    let schema = import.name_columns(&reader.schema().project(&kept)?)?;
     let plain_bytes: i64 =
         reader.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
     let records = reader.metadata().file_metadata().num_rows() as u64;
     let size = (BATCH_BYTES as u64 * records / (plain_bytes as u64).max(1)) as usize;
     let mut left = records;
     for batch in reader.with_batch_size(size.clamp(1, MOST_RECORDS)).build()? {
-        let batch = RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?;
+        let batch =
+            RecordBatch::try_new(schema.clone(), batch?.project(&kept)?.columns().to_vec())?;
         let step = bytes_left * batch.num_rows() as u64 / left.max(1);
         (bytes_left, left) =
             (bytes_left.saturating_sub(step), left.saturating_sub(batch.num_rows() as u64));

@@ -3,6 +3,9 @@ use std::io::{Cursor, Write};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
+use arrow_cast::cast;
+use arrow_schema::DataType;
+
 use super::input::{Compression, decompress};
 use super::lines::BUFFER_BYTES;
 use super::*;
@@ -21,9 +24,10 @@ fn cells_of(bytes: impl Read, format: Format) -> Result<(Vec<String>, u64)> {
     let mut cells = Vec::new();
     let records =
         import.read_text(bytes, format, &mut |batch| {
-            let text = |column: usize, at| {
-                String::from_utf8_lossy(batch.column(column).as_binary::<i32>().value(at))
-            };
+            let columns = Vec::from_iter(
+                batch.columns().iter().map(|column| cast(column, &DataType::Utf8).unwrap()),
+            );
+            let text = |column: usize, at| columns[column].as_string::<i32>().value(at);
             let lines = batch.column(5).as_primitive::<Int64Type>().values().iter().enumerate();
             cells.extend(lines.map(|(at, line)| {
                 format!("{line} {} {}={}", text(0, at), text(2, at), text(3, at))
@@ -122,7 +126,13 @@ fn files_as_people_save_them_read_alike() {
 
 #[test]
 fn a_bad_record_names_its_line_and_its_cause() {
-    let cases: [(Format, &[u8], &str); 13] = [
+    let cases: [(Format, &[u8], &str); 15] = [
+        (
+            Format::Csv,
+            "id,a,b\n1,2,3\n\u{feff}b,id,a\n".as_bytes(),
+            "line 3: it looks like a second header",
+        ),
+        (Format::Csv, b"ID,language\n1,en\n2,id\n", "line 1: the column is named \"ID\""),
         (Format::Csv, b"id,v\r\"a\r\",1\rb,2,3\r", "line 4: it has 3 fields"),
         (Format::Csv, b"id,v,w\na,1", "line 2: it has 2 fields"),
         (Format::Csv, b"id,v\na,\"1\nb,2\n", "line 2: a quote is never closed"),
