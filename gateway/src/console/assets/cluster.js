@@ -168,12 +168,17 @@ function showFigures(status, departed, rates) {
       errors ? `${rate(errors)} a second fail` : "No errors",
       { chart: trendOf((past) => past.calls.count) },
     ),
-    figure("Row calls, p99", quantile(rates?.rowCalls.p99), `p50 ${quantile(rates?.rowCalls.p50)}`, {
-      chart: trendOf((past) => past.rowCalls.p99?.micros),
-    }),
+    figure(
+      "Row calls, p99",
+      quantile(rates?.rowCalls.p99),
+      `p50 ${quantile(rates?.rowCalls.p50)}`,
+      {
+        chart: trendOf((past) => past.rowCalls.p99?.micros),
+      },
+    ),
     figure("Stored", bytes(total(tables, "stored_bytes")), `In ${plural(tables.length, "table")}`),
     figure(
-      "Requests, a month",
+      "Store requests, a month",
       rates ? dollars(monthlyBill(rates)) : NOTHING,
       status.is_bucket ? "At S3 list prices" : "If the store were on S3",
       { chart: trendOf(monthlyBill) },

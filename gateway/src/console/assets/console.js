@@ -25,7 +25,8 @@ function describeFreshness() {
   if (failure instanceof Refusal) {
     return ["No access", "warning", `The status and the heat map were refused: ${cause}`];
   }
-  if (!failure && seconds < STALE_SECONDS) return cluster.hidden ? ["Connecting"] : ["Live", "good"];
+  if (!failure && seconds < STALE_SECONDS)
+    return cluster.hidden ? ["Connecting"] : ["Live", "good"];
   if (cluster.hidden) return ["No status", "warning", `There is no status: ${cause}`];
   return ["Stale", "warning", `These figures are stale, from ${age(seconds)} ago: ${cause}`];
 }

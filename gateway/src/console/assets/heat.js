@@ -90,7 +90,8 @@ function drawCells(top) {
 }
 
 function labelScale(top) {
-  const label = (level) => place(element("span", "", compact(top * level ** 2)), { top: 1 - level });
+  const label = (level) =>
+    place(element("span", "", compact(top * level ** 2)), { top: 1 - level });
   document.querySelector("#heat-scale").replaceChildren(...[0, 0.25, 0.5, 0.75, 1].map(label));
 }
 
@@ -188,7 +189,8 @@ function showHeat(answer) {
 }
 
 function showFailure(error) {
-  if (error instanceof Refusal) showNothing(`The heat map was refused: ${error.message}`, "warning");
+  if (error instanceof Refusal)
+    showNothing(`The heat map was refused: ${error.message}`, "warning");
   else notify(notice, `The heat map is ${heat ? "stale" : "missing"}: ${error.message}`, "warning");
 }
 
