@@ -39,7 +39,7 @@ impl Activity {
     pub fn sample<'a>(&self, pick: impl FnOnce(usize) -> Option<&'a Bytes>) {
         let call = self.calls.fetch_add(1, Relaxed);
         if call.is_multiple_of(CALLS_PER_SAMPLE)
-            && let Some(row) = pick((call / CALLS_PER_SAMPLE) as usize * 7919)
+            && let Some(row) = pick((call / CALLS_PER_SAMPLE + 1) as usize * 7919)
         {
             let mut samples = self.samples.lock();
             samples.push_back(Bytes::copy_from_slice(row));

@@ -66,13 +66,14 @@ impl Session {
             return Ok(());
         }
         let table = self.served(call.table)?;
+        let require_on = |name| needed.iter().try_for_each(|&level| caller.require(level, name));
         // Whoever has no right to the table is not told its name.
-        let name = if caller.known_families(&table.served_name).is_ok() {
-            &table.served_name
-        } else {
-            CLUSTER
-        };
-        needed.iter().try_for_each(|&level| caller.require(level, name))
+        require_on(&table.served_name).or_else(|refusal| {
+            match caller.known_families(&table.served_name) {
+                Ok(_) => Err(refusal),
+                Err(_) => require_on(CLUSTER),
+            }
+        })
     }
 
     fn served(&self, table: u64) -> Result<Arc<HostedTable>> {

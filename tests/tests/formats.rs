@@ -11,12 +11,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ostraca_client::mutations;
+use ostraca_gateway::Registry;
 use ostraca_manifest::{
     Follower, Lane, Load, Objects, RangeDrop, Run, Server, Share, Summary, TableEntry, TabletMeta,
     Takeover, Totals,
 };
 use ostraca_model::*;
-use ostraca_proto::v1::{CreateSnapshotRequest, LocalityGroup, SetLocalityGroupRequest};
+use ostraca_proto::v1::{
+    CreateSnapshotRequest, CreateTokenRequest, Grant, LocalityGroup, SetLocalityGroupRequest,
+};
 use ostraca_runtime::{Runtime, Tcp};
 use ostraca_store::TestStore;
 use ostraca_tablet::record::{self, Change, RecordBuilder};
@@ -177,6 +180,25 @@ async fn each_kind_of_object_is_written_byte_for_byte_as_pinned() {
     let objects = store.objects();
     assert_eq!(objects.len(), 8);
     objects.iter().for_each(|(name, content)| assert_pinned(name, content));
+}
+
+/// Its hashes are random, so it is pinned by being read.
+#[tokio::test]
+async fn a_stored_list_of_tokens_is_understood() {
+    let (store, path) = (TestStore::default().handle(), golden("objects-v1/tokens"));
+    let registry = Registry { store: store.clone(), runtime: Runtime::simulated(0, 7, Tcp) };
+    let resource = "projects/p/instances/i/tables/t".to_owned();
+    let grants = vec![Grant { level: "read".into(), resource, family: "f".into() }];
+    if should_write(&path) {
+        registry
+            .create(CreateTokenRequest { name: "app".into(), grants: grants.clone() })
+            .await
+            .unwrap();
+        write(&path, &store.read_existing("tokens").await.unwrap());
+    }
+    store.create_unique("tokens", fs::read(path).unwrap().into()).await.unwrap();
+    let [token] = &registry.list().await.unwrap()[..] else { panic!("there is one") };
+    assert_eq!((&*token.name, &token.grants), ("app", &grants));
 }
 
 /// A store as a crash left it: files in each codec, shared runs, a snapshot, and a log to replay.

@@ -76,6 +76,22 @@ async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     panic!("it never held");
 }
 
+#[tokio::test]
+async fn nodes_know_a_newcomer_and_fail_over_to_it() {
+    let mut cluster = Cluster::start();
+    let root = cluster.client(&cluster.root);
+    root.create_table("t", &[("f", Default::default())], Vec::new()).await.unwrap();
+    let grants = ["read", "write"].map(|level| format!("{level} {INSTANCE}/tables/t f"));
+    let table = cluster.client(&cluster.token("app", &grants).await).table("t");
+    assert_eq!(table.increment("row", "f", "n", 1).await, Ok(1));
+    // The old owner, which is also the master, is killed as it is replaced here.
+    cluster.owner =
+        Server::start(&["--store", cluster.store.path().to_str().unwrap(), "--http", "off"]);
+    assert!(table.get("row").await.unwrap().is_some());
+    assert_eq!(table.increment("row", "f", "n", 1).await, Ok(2));
+    assert_eq!(root.status(false).await.unwrap().master, cluster.owner.address);
+}
+
 #[test]
 fn only_a_secured_node_leaves_loopback_and_no_secret_is_stored() {
     let cluster = Cluster::start();
