@@ -185,30 +185,28 @@ impl Shared {
                 let Some((commit, batch)) = self.queue.lock().take(in_flight.is_empty()) else {
                     break;
                 };
-
                 let (write, open_slot) = (layout.place(batch, commit), layout.open_slot());
-
                 (self.queue.lock().next.slot, is_appending) = (open_slot, write.offset > 0);
                 let settled = self.settle(write);
                 in_flight.push_back(async move { (commit, open_slot, settled.await) });
             }
             tokio::select! {
-                            biased;
-                            Some((commit, open_slot, outcome)) = in_flight.next() => {
-                                if outcome == Outcome::Lost {
-                                    let error = Error::fenced(format!("another server has sealed log {}", self.id));
-                                    self.report(Some(error.clone()));
-                                    self.fenced.set(error).ok();
-                                    return;
-                                }
-                                *self.finished_below.lock() = open_slot;
-                                self.durable_below.store(commit.next().0, Release);
-                                self.report(None);
-                                // The next append may be made in place, so those who were waiting answer first.
-            tokio::task::yield_now().await;
-                            }
-                            () = self.appended.notified() => {}
-                        }
+                biased;
+                Some((commit, open_slot, outcome)) = in_flight.next() => {
+                    if outcome == Outcome::Lost {
+                        let error = Error::fenced(format!("another server has sealed log {}", self.id));
+                        self.report(Some(error.clone()));
+                        self.fenced.set(error).ok();
+                        return;
+                    }
+                    *self.finished_below.lock() = open_slot;
+                    self.durable_below.store(commit.next().0, Release);
+                    self.report(None);
+                    // The next append may be made in place, so those who were waiting answer first.
+                    tokio::task::yield_now().await;
+                }
+                () = self.appended.notified() => {}
+            }
         }
     }
 

@@ -66,18 +66,8 @@ async fn listen_for_http(address: Option<&str>, tls: Option<&Tls>) -> Result<Opt
     let listener = match (address, Tcp.listen(address.unwrap_or(DEFAULT_HTTP_ADDRESS)).await) {
         (_, Ok(listener)) => listener,
         (Some(address), Err(error)) => bail!("cannot listen on {address}: {error}"),
-        (None, Err(error)) => {
-            tracing::info!(
-                "no console here, as {DEFAULT_HTTP_ADDRESS} cannot be had ({error}); --http gives another"
-            );
-            return Ok(None);
-        }
+        (None, Err(_)) => return Ok(None),
     };
-    tracing::info!(
-        "the console is at {}://{}",
-        if tls.is_some() { "https" } else { "http" },
-        listener.address
-    );
     Ok(Some(match tls {
         Some(tls) => tls.wrap(listener, "http/1.1")?,
         None => listener,
@@ -126,7 +116,13 @@ async fn serve(flags: &Flags, tls: Option<Tls>, runtime: Runtime) -> Result<()> 
     let location = store.location().to_owned();
     let mut node = Node::start(listener, store, settings, runtime).await?;
 
-    http.into_iter().for_each(|listener| node.serve_http(listener));
+    if let Some(listener) = http {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        tracing::info!("the console is at {scheme}://{}", listener.address);
+        node.serve_http(listener);
+    } else if wants_http {
+        tracing::info!("no console here, as {DEFAULT_HTTP_ADDRESS} is taken; --http gives another");
+    }
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop_signal = async || {
