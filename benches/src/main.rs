@@ -79,7 +79,7 @@ fn main() -> Result<()> {
 
 fn markdown(header: &[&str], rows: Vec<Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
     format!("{table}\n\n")
 }
 

@@ -48,7 +48,7 @@ impl Lease {
         let by = by.as_micros() as i64;
         self.wall_end_micros.store(from.wall_micros + by, SeqCst);
         self.steady_end_micros
-            .fetch_update(SeqCst, SeqCst, |end| (end >= 0).then_some(from.steady_micros + by))
+            .try_update(SeqCst, SeqCst, |end| (end >= 0).then_some(from.steady_micros + by))
             .ok();
     }
 

@@ -9,7 +9,7 @@ from pyarrow import flight
 from ostraca.errors import Error, readable_errors
 from ostraca.nodes import Attempts, Node, Nodes
 
-Batches = Generator[pa.RecordBatch, None, None]
+type Batches = Generator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
