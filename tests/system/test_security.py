@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import ostraca
+from manual import blocks
 from rig import OSTRACA, ROOT, Node, free_port, refusal, serve_command
 
 # In a process of its own, since gRPC reads its trusted certificates once.
@@ -41,8 +42,7 @@ def run(*command, env=None, cwd=None):
 
 def certify(folder):
     """Follows the manual, so that its commands are known to work."""
-    manual = (ROOT / "docs/security.md").read_text()
-    commands = manual.split("```sh\n")[1].split("```")[0]
+    (_, commands), *_ = blocks("docs/security.md", "sh")
     run("sh", "-ec", commands, cwd=folder)
     names = {"cert": "node.pem", "key": "node.key", "ca": "ca.pem"}
     return [f"--tls-{flag}={folder / name}" for flag, name in names.items()]

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -15,10 +14,11 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import ostraca
+from manual import blocks
 from ostraca.spark import OstracaDataSource
 from ostraca.spark.options import Options
 from ostraca.spark.writer import Writer
-from rig import BUILD, OSTRACA, ROOT
+from rig import BUILD, OSTRACA
 
 
 @pytest.fixture(scope="module")
@@ -207,11 +207,9 @@ def test_the_examples_of_a_manual_run(spark, node, tmp_path, monkeypatch, page):
     monkeypatch.setitem(workers, "BIGTABLE_EMULATOR_HOST", node.address)
     monkeypatch.chdir(tmp_path)
 
-    text = (ROOT / "docs" / page).read_text()
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    assert blocks
+    examples = blocks(f"docs/{page}", "sh", "python")
     names = {}
-    for number, (language, code) in enumerate(blocks, 1):
+    for number, (language, code) in enumerate(examples, 1):
         if language == "sh":
             shell = ["bash", "-euo", "pipefail", "-c", code]
             subprocess.run(shell, check=True, timeout=120)
