@@ -5,16 +5,15 @@ use std::sync::Arc;
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
-use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{DataType, Field};
+use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch};
+use arrow_schema::Field;
+use ostraca_model::text::escaped_start;
 use ostraca_model::{
     Entry, Error, Family, FamilyId, Key, Kind, Result, Schema, SeqNo, Timestamp, limits,
 };
 
-use ostraca_model::text::escaped;
-
-use crate::invalid;
+use crate::columns::{as_bytes, as_integers, is_binary};
+use crate::part::Permit;
 use crate::request::{Put, Type};
 
 /// Where a command names no key column, a batch with this field and no `value` holds rows.
@@ -23,10 +22,6 @@ pub const KEY_FIELD: &str = "row_key";
 pub const LINE_FIELD: &str = "line";
 const CELL_FIELDS: [&str; 6] =
     ["row_key", "family", "qualifier", "timestamp_micros", "value", LINE_FIELD];
-
-const SLICE_BYTES: usize = 8 << 20;
-/// About what a cell takes beyond what its message holds.
-const CELL_BYTES: usize = 48;
 
 pub struct Chunk {
     rows: BinaryArray,
@@ -50,7 +45,7 @@ pub struct Mapping<'a> {
     pub put: &'a Put,
     pub schema: &'a Schema,
     pub timestamp: i64,
-    pub permit: &'a crate::Permit,
+    pub permit: &'a Permit,
 }
 
 impl Chunk {
@@ -87,32 +82,6 @@ impl Chunk {
             + size_of_val(&self.cells[..])
             + size_of_val(&self.families[..])
     }
-}
-
-/// Cuts a batch so that no piece takes much more memory as a chunk than it did as a message.
-pub fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let record_bytes: usize =
-        batch.columns().iter().map(|column| CELL_BYTES + longest_shared_value(column)).sum();
-    let (records, step) = (batch.num_rows(), (SLICE_BYTES / record_bytes.max(1)).max(1));
-    (0..records.max(1))
-        .step_by(step)
-        .map(move |start| batch.slice(start, step.min(records - start)))
-}
-
-/// In a dictionary or a view, one copy of a value can stand for it in every record.
-fn longest_shared_value(array: &ArrayRef) -> usize {
-    let longest = |values: BinaryArray| values.iter().flatten().map(<[u8]>::len).max();
-    let length = match array.data_type() {
-        DataType::Dictionary(..) => {
-            as_bytes(array.as_any_dictionary().values()).ok().and_then(longest)
-        }
-        DataType::Utf8View => array.as_string_view().lengths().max().map(|length| length as usize),
-        DataType::BinaryView => {
-            array.as_binary_view().lengths().max().map(|length| length as usize)
-        }
-        _ => None,
-    };
-    length.unwrap_or(0)
 }
 
 impl Mapping<'_> {
@@ -152,19 +121,14 @@ impl Mapping<'_> {
                 other.name()
             ))));
         }
-        let bytes = |name| as_bytes(field(batch, name)?);
+        let bytes = |name| field(batch, name).and_then(as_bytes).map_err(whole);
         let [rows, families, qualifiers, values] =
-            ["row_key", "family", "qualifier", "value"].map(bytes);
-        let (rows, families, qualifiers, values) = (
-            rows.map_err(whole)?,
-            families.map_err(whole)?,
-            qualifiers.map_err(whole)?,
-            values.map_err(whole)?,
-        );
+            [bytes("row_key")?, bytes("family")?, bytes("qualifier")?, bytes("value")?];
         let timestamps =
             batch.column_by_name("timestamp_micros").map(as_integers).transpose().map_err(whole)?;
         let (mut columns, mut ids, mut cells) = (BinaryBuilder::new(), Vec::new(), Vec::new());
-        // Text and numbers that are meant for an aggregate family have to be stored in another form.
+        // Text and numbers that are meant for an aggregate family have to be stored in another
+        // form.
         let has_aggregates =
             self.schema.families().iter().any(|family| family.settings.aggregator.is_some());
         let mut recoded =
@@ -229,11 +193,11 @@ impl Mapping<'_> {
         if columns.is_empty() || columns.len() + 1 < batch.num_columns() {
             return Err(whole(Error::invalid("records need one key column, and others beside it")));
         }
-        if let Some(pair) = columns.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            let qualifier = pair[0].0[self.schema.family_of(&pair[0].0).1..].escape_ascii();
+        if let Some([(column, family, ..), _]) = columns.array_windows().find(|[a, b]| a.0 == b.0) {
+            let qualifier = column[self.schema.family_of(column).1..].escape_ascii();
             return Err(whole(Error::invalid(format!(
                 "two columns go to {}:{qualifier}",
-                pair[0].1.name
+                family.name
             ))));
         }
         let mut cells = Vec::with_capacity(batch.num_rows());
@@ -325,42 +289,10 @@ fn check_value(family: &Family, value: &[u8]) -> Result<()> {
 
 fn parse_integer(family: &Family, text: &[u8]) -> Result<i64> {
     str::from_utf8(text).ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
-        let shown = escaped(&text[..text.len().min(40)]);
+        let shown = escaped_start(text, 40);
         Error::invalid(format!(
             "aggregate family {} holds only integers, not \"{shown}\"",
             family.name
         ))
     })
-}
-
-fn strictly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(invalid)
-}
-
-fn is_binary(kind: &DataType) -> bool {
-    match kind {
-        DataType::Dictionary(_, values) => is_binary(values),
-        other => other.is_binary(),
-    }
-}
-
-/// Bytes stay as they are, and anything else becomes its text.
-fn as_bytes(array: &ArrayRef) -> Result<BinaryArray> {
-    let text = if is_binary(array.data_type()) {
-        array.clone()
-    } else {
-        strictly(array, &DataType::Utf8)?
-    };
-    Ok(strictly(&text, &DataType::Binary)?.as_binary().clone())
-}
-
-fn as_integers(array: &ArrayRef) -> Result<Int64Array> {
-    match array.data_type() {
-        // A cast would cut off fractions, and ignore a timestamp's unit.
-        kind if kind.is_integer() || kind.is_null() => {
-            Ok(strictly(array, &DataType::Int64)?.as_primitive().clone())
-        }
-        kind => Err(Error::invalid(format!("{kind} was given where integers are needed"))),
-    }
 }

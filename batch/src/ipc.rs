@@ -94,7 +94,8 @@ pub fn check_flat(schema: &Schema) -> Result<()> {
         |kind: &DataType| !kind.is_nested() && !matches!(kind, DataType::RunEndEncoded(..));
     match schema.fields().iter().find(|field| !is_flat(field.data_type())) {
         Some(field) => Err(Error::invalid(format!(
-            "column \"{:.80}\" is a list, a map, a struct or run-end encoded, which a cell cannot hold; turn it into text first",
+            "column \"{:.80}\" is a list, a map, a struct or run-end encoded, which a cell cannot \
+             hold; turn it into text first",
             field.name()
         ))),
         None => Ok(()),

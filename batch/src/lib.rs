@@ -1,7 +1,8 @@
-//! Batch jobs: a snapshot cut into splits and read as Arrow records, and Arrow records written as the
-//! files of a bulk load. Both go straight to the store, and know nothing of the write path.
+//! Batch jobs: a snapshot cut into splits and read as Arrow records, and Arrow records written as
+//! the files of a bulk load. Both go straight to the store, and know nothing of the write path.
 
 mod chunk;
+mod columns;
 pub mod ipc;
 mod part;
 mod plan;
@@ -20,7 +21,7 @@ use ostraca_store::Store;
 use tokio::sync::Semaphore;
 
 pub use chunk::{KEY_FIELD, LINE_FIELD};
-pub use part::{Attempt, Permit, Reserve};
+pub use part::{Attempt, Reserve};
 pub use plan::Plan;
 pub use records::{BATCH_BYTES, cell_schema};
 

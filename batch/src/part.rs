@@ -1,5 +1,6 @@
 //! A *part* is what one attempt of one task wrote: its files, under numbers that no other attempt
-//! has, and an object that lists them. The number of that object is all that a client needs to keep.
+//! has, and an object that lists them. The number of that object is all that a client needs to
+//! keep.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -20,7 +21,8 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::Jobs;
-use crate::chunk::{Mapping, slices};
+use crate::chunk::Mapping;
+use crate::columns::slices;
 use crate::ipc::Decoder;
 use crate::request::{Put, Written};
 use crate::sorter::Sorter;
@@ -28,7 +30,7 @@ use crate::sorter::Sorter;
 const PART: Format = Format { name: "part of a bulk load", magic: *b"OPAR", version: 1 };
 const FILES_PER_RESERVATION: u64 = 8;
 /// A silent client must not keep others from their turn.
-const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+const LONGEST_SILENCE: Duration = Duration::from_mins(10);
 const PARTS_IN_FLIGHT: usize = 32;
 
 #[derive(Serialize, Deserialize)]

@@ -114,7 +114,7 @@ impl<'a> Stretch<'a> {
         for run in &tablet.runs {
             let share = run.bytes() as f64 / run.files().map(|file| file.bytes).sum::<u64>() as f64;
             for file in run.files().filter(|file| scope.needs(file, schema)) {
-                let served = file.rows().intersect(&run.range()).intersect(&hull);
+                let served = file.span().intersect(&run.range()).intersect(&hull);
                 if !served.is_empty() {
                     bytes += file.bytes as f64 * share;
                     files.push((file, served));

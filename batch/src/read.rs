@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use futures::stream::{self, BoxStream, StreamExt};
 use ostraca_manifest::{TableEntry, Tenure};
 use ostraca_model::filter::Evaluator;
-use ostraca_model::{Result, RowRange, RowSink, Schema};
+use ostraca_model::{Result, RowSink, Schema};
 use ostraca_tablet::Frozen;
 
 use crate::Jobs;
@@ -44,9 +44,7 @@ impl Jobs {
         let reading = Reading {
             jobs: self.clone(),
             schema: Arc::new(table.schema.clone()),
-            now_micros: table
-                .snapshot()
-                .map_or_else(|| self.runtime.now_micros(), |s| s.started_micros),
+            now_micros: table.read_time(self.runtime.now_micros()),
             scan: ostraca_tablet::Scan::new(split.rows()?, filter, &table.schema, 0)?,
             tablet: None,
             records: Records::new(split)?,
@@ -59,7 +57,7 @@ impl Jobs {
 impl Reading {
     async fn next_batch(mut self) -> Result<Option<(RecordBatch, Self)>> {
         while let Some(next) = self.scan.next_range().filter(|_| !self.records.is_full()) {
-            let meta = &self.entry.within(&RowRange::single(next.start.clone()))[0];
+            let meta = self.entry.tablet_of(&next.start);
             self.tablet.take_if(|(open, _)| *open != meta.tenure());
             let open = || {
                 (meta.tenure(), Frozen::open(meta.clone(), self.schema.clone(), &self.jobs.files))

@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow_cast::cast;
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
-use ostraca_model::text::escaped;
+use ostraca_model::text::{escaped, escaped_start};
 use ostraca_model::{Cell, Error, ErrorKind, Result, RowSink, limits};
 
 use crate::invalid;
@@ -184,7 +184,7 @@ fn parse_all(cells: &BinaryArray, kind: Type, name: &str, keys: &BinaryArray) ->
     }
     let at = (0..cells.len()).find(|&at| cells.is_valid(at) && parsed.is_null(at));
     let at = at.expect("parsing only adds nulls");
-    let shown = |bytes: &[u8]| escaped(&bytes[..bytes.len().min(100)]);
+    let shown = |bytes: &[u8]| escaped_start(bytes, 100);
     Err(Error::invalid(format!(
         "column {name:.80} of row \"{}\" holds \"{}\", which is no {}",
         shown(keys.value(at)),

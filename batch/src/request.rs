@@ -186,7 +186,7 @@ pub struct Planned {
 pub struct Put {
     pub table: String,
     pub load: Incarnation,
-    /// Without it, each record is a cell.
+    /// Without it, records that have a `value` are cells, and others have their key in `row_key`.
     pub key: Option<String>,
     pub family: Option<String>,
     #[serde(default)]

@@ -1,4 +1,5 @@
-//! Turns chunks in any order into sorted runs. What comes in key order is written at once, as one run.
+//! Turns chunks in any order into sorted runs. What comes in key order is written at once, as one
+//! run.
 
 use std::ops::Range;
 use std::sync::Arc;

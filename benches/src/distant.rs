@@ -130,7 +130,7 @@ async fn time_writes(rig: &mut Rig) -> Result<()> {
     anyhow::ensure!(total[0][..] == timing.rows.to_be_bytes(), "increments were lost");
     rig.record("64 clients incrementing one cell", timing);
 
-    let timing = drive(0..ROWS, Shape::BULK, Duration::from_secs(600), write).await?;
+    let timing = drive(0..ROWS, Shape::BULK, Duration::from_mins(10), write).await?;
     table.compact(false).await?;
     rig.record("bulk writes, with their flushes and merges", timing);
     Ok(table.compact(true).await?)

@@ -19,7 +19,7 @@ pub use crate::data::{FAMILY, key};
 use crate::workload::Call;
 pub use crate::workload::scattered;
 
-pub const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_hours(1);
 const ANY_ROWS: Data = Data { rows: u64::MAX, ..Data::PAPER };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,8 @@ impl Timing {
     }
 }
 
-/// Hands each next stretch of `numbers` to whichever caller is free, until they or the time run out.
+/// Hands each next stretch of `numbers` to whichever caller is free, until they or the time run
+/// out.
 pub async fn drive(
     numbers: Range<u64>,
     shape: Shape,

@@ -45,7 +45,7 @@ pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
     };
     let write = async |part: std::ops::Range<u64>| driver::write(table, part.map(shuffled)).await;
     let writing = tokio::select! {
-        timing = drive(0..rows, Shape::BULK, Duration::from_secs(3600), write) => timing?,
+        timing = drive(0..rows, Shape::BULK, Duration::from_hours(1), write) => timing?,
         failure = watch => return failure,
     };
     ensure!(writing.reached == rows, "the load took over an hour");
@@ -57,7 +57,7 @@ pub async fn run(Settings { ostraca, rows, tablets }: Settings) -> Result<()> {
     let reading = drive(0..rows, Shape::BULK, Duration::from_secs(10), read).await?;
     let gets = status().await?.servers[0].gets - settled.servers[0].gets;
     let scanning = Shape::new(16, 10_000);
-    let scan = drive(0..rows, scanning, Duration::from_secs(3600), async |part| {
+    let scan = drive(0..rows, scanning, Duration::from_hours(1), async |part| {
         driver::scan(table, part).await
     })
     .await?;

@@ -70,7 +70,7 @@ async fn write(
 ) -> Result<()> {
     let shape = Shape::new(4, 5000);
     let call = async |part: Range<u64>| Ok(table.mutate_rows(part.map(&entry).collect()).await?);
-    drive(numbers, shape, Duration::from_secs(600), call).await.map(drop)
+    drive(numbers, shape, Duration::from_mins(10), call).await.map(drop)
 }
 
 /// Times the query before and after a major compaction. It must return one cell, `key(expected)`.

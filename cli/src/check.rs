@@ -1,15 +1,14 @@
 //! `ostraca fsck`.
 
 use std::io::{Write, stdout};
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use ostraca::fsck;
 use ostraca_model::RowRange;
 use ostraca_runtime::Runtime;
-use ostraca_store::{OpenOptions, Store};
 
 use crate::output::{escaped, size_text};
+use crate::stores::{Credentials, open_existing};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -19,9 +18,8 @@ pub struct Flags {
     /// The store that holds the commit logs, if that is another
     #[arg(long, env = "OSTRACA_LOG_STORE", value_name = "URL|DIR")]
     log_store: Option<String>,
-    /// Let a bucket's client get credentials from this machine's metadata service
-    #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
-    instance_credentials: bool,
+    #[command(flatten)]
+    credentials: Credentials,
     /// First give up this damaged log object, and with it the writes that it held
     #[arg(long, value_name = "OBJECT")]
     discard_log: Option<String>,
@@ -32,7 +30,7 @@ pub struct Flags {
 #[tokio::main]
 pub async fn run(flags: Flags) -> Result<()> {
     let runtime = Runtime::real(tokio::runtime::Handle::current());
-    let options = OpenOptions { instance_credentials: flags.instance_credentials };
+    let options = flags.credentials.options();
     let open = |location: &String| open_existing(location, options, &runtime);
     let (store, log_store) = (open(&flags.store)?, flags.log_store.as_ref().map(open).transpose()?);
     if let Some(object) = &flags.discard_log {
@@ -63,13 +61,6 @@ pub async fn run(flags: Flags) -> Result<()> {
         "the store is whole; SSTables read: {}, logs read: {}",
         report.files, report.logs
     )?)
-}
-
-/// Opening a directory would create it.
-pub fn open_existing(location: &str, options: OpenOptions, runtime: &Runtime) -> Result<Store> {
-    let path = location.strip_prefix("file://").unwrap_or(location);
-    ensure!(path.contains("://") || Path::new(path).is_dir(), "{location} is not a directory");
-    Ok(Store::open(location, options, runtime)?)
 }
 
 fn range_text(RowRange { start, end }: &RowRange) -> String {

@@ -79,7 +79,7 @@ pub fn table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).add_rows(header.into_iter().chain(rows));
+    table.load_style(comfy_table::presets::NOTHING).add_rows(header.into_iter().chain(rows));
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });

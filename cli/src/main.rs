@@ -7,6 +7,7 @@ mod family_spec;
 mod listing;
 mod output;
 mod serve;
+mod stores;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -87,7 +88,8 @@ fn advice(error: &Error) -> Option<&'static str> {
     let says = |words| error.to_string().contains(words);
     Some(match error.kind() {
         Unauthenticated => {
-            "set OSTRACA_TOKEN to one from `ostraca token create`, and begin --endpoint with https://, or http:// to send it in the clear"
+            "set OSTRACA_TOKEN to one from `ostraca token create`, and begin --endpoint with \
+             https://, or http:// to send it in the clear"
         }
         PermissionDenied => {
             "an administrator can make a token that has it, with `ostraca token create`"
@@ -96,7 +98,8 @@ fn advice(error: &Error) -> Option<&'static str> {
             "`ostraca table describe` lists the families, and `ostraca table alter --add` adds one"
         }
         NotFound if says("/tables/") => {
-            "`ostraca table list` shows the tables of --project and --instance, and `ostraca table create` makes one"
+            "`ostraca table list` shows the tables of --project and --instance, and `ostraca \
+             table create` makes one"
         }
         Unavailable if says("certificate") => {
             "give the certificate that signed the server's as --ca-file, and use a name that it has"

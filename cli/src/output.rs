@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use ostraca_model::text::escaped;
-use ostraca_model::text::write_escaped;
+use ostraca_model::text::{escaped_start, write_escaped};
 use ostraca_model::{Cell, OwnedCell, Row};
 use ostraca_transfer::write_cell_json;
 
@@ -60,7 +60,7 @@ pub fn write_rows(
 }
 
 fn table_line((row, cell): (&Row, &OwnedCell)) -> [String; 4] {
-    let mut value = escaped(&cell.value[..cell.value.len().min(SHOWN_VALUE_BYTES)]);
+    let mut value = escaped_start(&cell.value, SHOWN_VALUE_BYTES);
     if cell.value.len() > SHOWN_VALUE_BYTES {
         value += &format!("… ({})", size_text(cell.value.len() as u64));
     }

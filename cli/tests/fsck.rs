@@ -20,6 +20,33 @@ fn flip_a_bit(path: &Path) {
 }
 
 #[test]
+fn a_running_node_sees_a_good_copy_that_is_put_back() {
+    for (has_disk_cache, is_in_memory) in [(false, false), (true, false), (false, true)] {
+        let folder = tempfile::tempdir().unwrap();
+        let [store, cache, copy] = ["store", "cache", "copy"].map(|name| folder.path().join(name));
+        let flags = ["--store", store.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()];
+        let start = || Server::start(&flags[..if has_disk_cache { 4 } else { 2 }]);
+        let server = start();
+        let group = format!("group set t default --in-memory={is_in_memory}");
+        for step in ["table create t -f f", &group, "put t b f:q=1", "flush t"] {
+            let (has_succeeded, printed) = run(step, ["--endpoint", &server.address]);
+            assert!(has_succeeded, "{step}: {printed}");
+        }
+        drop(server);
+        let file = store.join("data/1-0.sst");
+        fs::copy(&file, &copy).unwrap();
+        flip_a_bit(&file);
+
+        let server = start();
+        let command = |arguments: &str| run(arguments, ["--endpoint", &server.address]);
+        assert!(command("get t b").1.contains("is damaged"));
+        fs::rename(&copy, &file).unwrap();
+        assert!(command("discard t data/1-0.sst --yes").1.contains("is not damaged"));
+        assert_eq!(command("get t b --format raw"), (true, "1".to_owned()));
+    }
+}
+
+#[test]
 fn damage_is_named_with_its_rows_and_fails_only_their_reads() {
     let folder = tempfile::tempdir().unwrap();
     let store = ["--store", folder.path().to_str().unwrap()];

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures::future::join_all;
 use ostraca_client::{Client, Options, Query, Table, mutations};
 use ostraca_model::FamilySettings;
-
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};

@@ -116,7 +116,7 @@ async fn scans_that_nobody_reads_neither_grow_a_node_nor_stop_other_calls() {
                 .files_in_use
         };
         let released = async { while files_in_use().await > 0 {} };
-        tokio::time::timeout(Duration::from_secs(60), released).await.unwrap();
+        tokio::time::timeout(Duration::from_mins(1), released).await.unwrap();
     }
     assert_within_memory(&owner);
     assert_within_memory(&gateway);

@@ -40,6 +40,25 @@ async fn fill(server: &Server, rows: usize) {
 }
 
 #[test]
+fn a_first_row_that_is_named_like_the_header_imports_back() {
+    let (server, folder) = (Server::start(&["--store", "memory://"]), tempdir().unwrap());
+    let dump = folder.path().join("dump").display().to_string();
+    for step in ["table create t -f f", "table create u -f f", "put t row_key f:q=1"] {
+        server.run(step);
+    }
+    server.run(&format!("export t {dump} --format csv"));
+    server.run(&format!("import u {dump}"));
+    assert_eq!(server.run("scan u"), server.run("scan t"));
+}
+
+#[tokio::test]
+async fn an_endpoint_may_be_written_as_a_url() {
+    let server = Server::start(&["--store", "memory://"]);
+    let client = Client::connect(&format!("http://{}/", server.address));
+    assert_eq!(client.list_tables().await, Ok(Vec::new()));
+}
+
+#[test]
 fn an_export_in_any_format_imports_back_unchanged() {
     let (server, folder) = (Server::start(&["--store", "memory://"]), tempdir().unwrap());
     fill(&server, 50);

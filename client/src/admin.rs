@@ -14,7 +14,7 @@ use ostraca_proto::v1::{
     ClusterStatus, CompactRequest, CreateSnapshotRequest, DrainRequest, GetStatusRequest,
     KeyRequest, MoveRequest, TableRequest,
 };
-use ostraca_proto::{Channel, Reply, from_status};
+use ostraca_proto::{Channel, Reply, answered, from_status};
 
 use crate::{Client, Table};
 
@@ -47,12 +47,7 @@ impl Client {
             ListTablesRequest { parent: self.instance().to_owned(), ..Default::default() };
         let mut ids = Vec::new();
         loop {
-            let page = self
-                .table_admin()
-                .list_tables(request.clone())
-                .await
-                .map_err(from_status)?
-                .into_inner();
+            let page = answered(self.table_admin().list_tables(request.clone()).await)?;
             ids.extend(page.tables.iter().map(|table| id_of(&table.name).to_owned()));
             if page.next_page_token.is_empty() {
                 return Ok(ids);
@@ -63,12 +58,7 @@ impl Client {
 
     /// The servers, tables and tablets. Without `all_tablets`, only tablets in motion are listed.
     pub async fn status(&self, all_tablets: bool) -> Result<ClusterStatus> {
-        Ok(self
-            .admin()
-            .get_status(GetStatusRequest { all_tablets })
-            .await
-            .map_err(from_status)?
-            .into_inner())
+        answered(self.admin().get_status(GetStatusRequest { all_tablets }).await)
     }
 
     /// Moves every tablet off the server at this address, and keeps it empty.

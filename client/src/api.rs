@@ -1,10 +1,10 @@
-//! The calls of Cloud Bigtable's API that have streamed answers, each sent once to the endpoint.
+//! Calls of the Bigtable API, each sent once to the endpoint.
 
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::{Error, Result, limits};
 use ostraca_proto::data::bigtable_client::BigtableClient;
 use ostraca_proto::data::{Encoded, MutateRowsRequest, ReadRowsRequest};
-use ostraca_proto::{Channel, from_status, routed};
+use ostraca_proto::{Channel, answered, from_status, routed};
 use tonic::{Request, Status};
 
 use crate::Client;
@@ -16,7 +16,7 @@ impl Client {
     }
 
     /// An endpoint with TLS may be Cloud Bigtable.
-    fn request<T>(&self, message: T, table: fn(&T) -> &String) -> Request<T> {
+    pub(crate) fn request<T>(&self, message: T, table: fn(&T) -> &String) -> Request<T> {
         match self.0.is_encrypted {
             true => routed("table_name", &table(&message).clone(), message),
             false => Request::new(message),
@@ -40,12 +40,9 @@ impl Client {
         request: MutateRowsRequest,
     ) -> Result<Vec<(usize, Error)>> {
         let (mut unanswered, mut failures) = (request.entries.len(), Vec::new());
-        let mut messages = self
-            .data()
-            .mutate_rows(self.request(request, |request| &request.table_name))
-            .await
-            .map_err(from_status)?
-            .into_inner();
+        let mut messages = answered(
+            self.data().mutate_rows(self.request(request, |request| &request.table_name)).await,
+        )?;
         while let Some(message) = messages.message().await.map_err(from_status)? {
             unanswered = unanswered.saturating_sub(message.entries.len());
             for entry in message.entries {

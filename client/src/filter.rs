@@ -153,7 +153,8 @@ impl Filter {
         self.choose(predicate, Self::new(), Self::new().then(FilterKind::BlockAll(true)))
     }
 
-    /// Applies `then` to the rows in which `predicate` passes some cell, and `otherwise` to the rest.
+    /// Applies `then` to the rows in which `predicate` passes some cell, and `otherwise` to the
+    /// rest.
     pub fn choose(self, predicate: Self, then: Self, otherwise: Self) -> Self {
         let [predicate_filter, true_filter, false_filter] =
             [predicate, then, otherwise].map(|f| Some(f.into()));

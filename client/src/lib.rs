@@ -49,8 +49,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use ostraca_proto::Channel;
-use ostraca_runtime::{Outbox, Runtime, Secured, Tls};
+use ostraca_proto::{Channel, Outbox};
+use ostraca_runtime::{Runtime, Secured, Tls};
 
 pub use bulk::BulkWriter;
 pub use filter::Filter;
@@ -58,9 +58,13 @@ pub use ostraca_model::{
     Aggregator, Error, ErrorKind, FamilySettings, OwnedCell as Cell, Result, Row, RowRange,
     VersionRule,
 };
-pub use ostraca_proto as proto;
 pub use query::Query;
 pub use table::Table;
+
+/// The messages of the public services.
+pub mod proto {
+    pub use ostraca_proto::{Channel, admin, data, v1};
+}
 
 use contacts::Contacts;
 use routing::Router;
@@ -93,7 +97,7 @@ impl Default for Options {
         Self {
             project: "local".to_owned(),
             instance: "local".to_owned(),
-            hold: Duration::from_secs(60),
+            hold: Duration::from_mins(1),
             through_gateway: false,
             token: None,
             ca_file: None,
@@ -117,7 +121,8 @@ struct Parts {
 }
 
 impl Client {
-    /// `endpoint` is any node's `HOST:PORT`, or `https://HOST:PORT` for TLS. Connections are made on first use.
+    /// `endpoint` is any node's `HOST:PORT`, or `https://HOST:PORT` for TLS. Connections are made
+    /// on first use.
     ///
     /// # Panics
     /// Outside a tokio runtime.
@@ -128,10 +133,11 @@ impl Client {
     /// Like [`Self::connect`].
     pub fn with_options(endpoint: &str, options: Options) -> Self {
         let Options { project, instance, hold, through_gateway, token, ca_file, runtime } = options;
+        let endpoint = endpoint.trim_end_matches('/');
         let allows_plain = endpoint.starts_with("http://")
             || endpoint.starts_with("localhost:")
             || endpoint.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
-        let (tls, endpoint) = match endpoint.trim_end_matches('/').strip_prefix("https://") {
+        let (tls, endpoint) = match endpoint.strip_prefix("https://") {
             Some(address) if address.contains(':') => (true, address.to_owned()),
             Some(host) => (true, format!("{host}:443")),
             None => (false, endpoint.trim_start_matches("http://").to_owned()),

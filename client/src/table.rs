@@ -11,7 +11,7 @@ use ostraca_proto::data::{
     MutateRowsRequest, Mutation, ReadModifyWriteRowRequest, ReadModifyWriteRule, ReadRowsRequest,
     RowFilter,
 };
-use ostraca_proto::from_status;
+use ostraca_proto::{answered, from_status};
 use ostraca_runtime::unstalled;
 
 use crate::routing::{Reader, Routed};
@@ -156,6 +156,7 @@ impl Table {
         let MutateRowsEntry { row_key, mutations, .. } = entry;
         let request =
             MutateRowRequest { table_name: self.name(), row_key, mutations, ..Default::default() };
+        let request = self.client.request(request, |request| &request.table_name);
         self.client.data().mutate_row(request).await.map(drop).map_err(from_status)
     }
 
@@ -212,14 +213,8 @@ impl Table {
             return routed.check_and_mutate(request).await;
         }
         let request = CheckAndMutateRowRequest { table_name: self.name(), ..request };
-        Ok(self
-            .client
-            .data()
-            .check_and_mutate_row(request)
-            .await
-            .map_err(from_status)?
-            .get_ref()
-            .predicate_matched)
+        let request = self.client.request(request, |request| &request.table_name);
+        Ok(answered(self.client.data().check_and_mutate_row(request).await)?.predicate_matched)
     }
 
     /// Adds to a counter, which is a 64-bit big-endian cell, and returns its new value.
@@ -251,12 +246,8 @@ impl Table {
             Some(routed) => routed.modify(request).await?,
             None => {
                 let request = ReadModifyWriteRowRequest { table_name: self.name(), ..request };
-                self.client
-                    .data()
-                    .read_modify_write_row(request)
-                    .await
-                    .map_err(from_status)?
-                    .into_inner()
+                let request = self.client.request(request, |request| &request.table_name);
+                answered(self.client.data().read_modify_write_row(request).await)?
             }
         };
         let columns =

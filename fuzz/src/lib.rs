@@ -1,5 +1,6 @@
 //! Feeds any bytes to each decoder, and uses what comes out as a server would. Nothing may panic,
-//! hang or run out of memory. In a fuzzing build every checksum matches, so that inputs get past them.
+//! hang or run out of memory. In a fuzzing build every checksum matches, so that inputs get past
+//! them.
 
 pub mod log;
 pub mod manifest;

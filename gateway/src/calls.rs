@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use ostraca_proto::Timing;
 use ostraca_proto::control::CallCounts;
-use ostraca_runtime::Timing;
 
 pub struct Calls {
     /// By path. Calls between the master and servers are left out, as many wait by design.
@@ -37,7 +37,7 @@ impl Calls {
     }
 
     /// Of the kinds that there have been, by name.
-    pub fn counts(&self) -> Vec<CallCounts> {
+    pub(crate) fn counts(&self) -> Vec<CallCounts> {
         let count = |timing: &Arc<Timing>| {
             let buckets: Vec<u64> =
                 timing.buckets.iter().map(|bucket| bucket.load(Relaxed)).collect();

@@ -22,7 +22,7 @@ use crate::read_stream::ReadStream;
 
 /// Keeps a message below 4 MiB even when every entry has a long error.
 const STATUSES_PER_MESSAGE: usize = 4096;
-const HOLD_WITHOUT_DEADLINE: Duration = Duration::from_secs(60);
+const HOLD_WITHOUT_DEADLINE: Duration = Duration::from_mins(1);
 /// A request is given up this long before its deadline, so that the client learns why.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(50);
 
@@ -110,8 +110,7 @@ fn hold(headers: &MetadataMap) -> Duration {
 
 /// Clients resend on UNAVAILABLE. That is right for an undecided write only if it is idempotent.
 fn retryable_if_safe(error: Error, entry: &MutateRowsEntry) -> Error {
-    let is_safe = || parse_row_mutation(entry).is_ok_and(|row| row.is_idempotent());
-    if *error.kind() == ErrorKind::Unknown && is_safe() {
+    if *error.kind() == ErrorKind::Unknown && entry.is_idempotent() {
         Error::unavailable(error.to_string())
     } else {
         error

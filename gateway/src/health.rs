@@ -25,12 +25,18 @@ pub trait Vitals: Send + Sync {
 }
 
 #[derive(Clone)]
-pub struct Health(pub Arc<dyn Vitals>);
+pub struct Health {
+    pub vitals: Arc<dyn Vitals>,
+    /// Any other node has only Ostraca's own services, and this one.
+    pub is_gateway: bool,
+}
 
 impl Health {
     fn status(&self, service: &str) -> HealthCheckResponse {
-        let is_known = |path: &&str| path[1..].split('/').next() == Some(service);
-        match self.0.health() {
+        let is_mounted =
+            self.is_gateway || ["ostraca.", "grpc."].iter().any(|own| service.starts_with(own));
+        let is_known = |path: &&str| is_mounted && path[1..].split('/').next() == Some(service);
+        match self.vitals.health() {
             _ if !service.is_empty() && !ostraca_proto::RPC_PATHS.iter().any(is_known) => {
                 HealthCheckResponse::UNKNOWN_SERVICE
             }

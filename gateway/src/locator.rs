@@ -6,12 +6,9 @@ use std::sync::Arc;
 use ostraca_client::routing::Locator;
 use ostraca_manifest::{Follower, Manifest, TableEntry};
 use ostraca_model::{Error, Result, SessionId};
-use ostraca_proto::control::{AllCallCounts, ServedName, node_server};
-use ostraca_proto::{Reply, Routes, addressee, caller, reply};
+use ostraca_proto::{Routes, addressee};
 use ostraca_runtime::{Latest, uninterrupted};
 use tonic::Request;
-
-use crate::Gateway;
 
 pub struct ManifestLocator {
     follower: Arc<Follower>,
@@ -34,13 +31,13 @@ impl ManifestLocator {
     }
 
     /// The table or snapshot that is served by this name, and the manifest that has it.
-    pub async fn entry(&self, name: &str) -> Result<(Arc<Manifest>, Arc<TableEntry>)> {
+    pub(crate) async fn entry(&self, name: &str) -> Result<(Arc<Manifest>, Arc<TableEntry>)> {
         let manifest = self.manifest().await?;
         let entry = manifest.served(name)?.clone();
         Ok((manifest, entry))
     }
 
-    pub async fn manifest(&self) -> Result<Arc<Manifest>> {
+    pub(crate) async fn manifest(&self) -> Result<Arc<Manifest>> {
         self.admitted().await;
         let follower = self.follower.clone();
         // Cut short, a large first read would start afresh for the next caller.
@@ -48,7 +45,7 @@ impl ManifestLocator {
     }
 
     /// A call that names no session is for whoever is at this address.
-    fn check_addressee<T>(&self, request: &Request<T>) -> Result<()> {
+    pub(crate) fn check_addressee<T>(&self, request: &Request<T>) -> Result<()> {
         match addressee(request) {
             Ok(meant) if Some(meant) != self.admitted.get() => {
                 Err(Error::unavailable("that node has left"))
@@ -63,7 +60,6 @@ impl Locator for ManifestLocator {
     async fn locate(&self, name: &str) -> Result<Routes> {
         let session = self.admitted().await;
         let (manifest, entry) = self.entry(name).await?;
-
         let stretches = entry.tablets.chunk_by(|a, b| a.owner == b.owner);
         let servers = &manifest.header.servers;
         Ok(Routes {
@@ -84,34 +80,5 @@ impl Locator for ManifestLocator {
                 .find(|(_, server)| server.peer.session == session)
                 .map(|(id, _)| id),
         })
-    }
-}
-
-#[tonic::async_trait]
-impl node_server::Node for Gateway {
-    async fn locate(&self, request: Request<ServedName>) -> Reply<Routes> {
-        let locate = async {
-            let (caller, name) = (caller(&request)?, request.get_ref());
-            caller.known_families(name)?;
-            if caller.is_limited_by_family(name) {
-                // The Rust client then turns to the Bigtable API.
-                return Err(Error::unimplemented(
-                    "a token that names families is served only by gateways",
-                ));
-            }
-            self.locator.check_addressee(&request)?;
-            self.locator.locate(name).await
-        };
-        reply(locate.await)
-    }
-
-    async fn ping(&self, request: Request<()>) -> Reply<()> {
-        reply(caller(&request).and_then(|caller| caller.require_node()))
-    }
-
-    async fn get_calls(&self, request: Request<()>) -> Reply<AllCallCounts> {
-        reply(
-            caller(&request).and_then(|caller| caller.require_node()).map(|()| self.calls.counts()),
-        )
     }
 }

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::future::try_join_all;
 use ostraca_model::codec::Format;
 use ostraca_model::{Error, Member, Result, SessionId};
@@ -287,7 +286,7 @@ impl Objects {
         has_left: bool,
     ) -> Result<Option<Version>> {
         let counter = decode_seat(seat, held)?.map_or(0, |old| old.counter + 1);
-        let content: Bytes =
+        let content =
             SEAT.encode(&Seat { counter, nonce: self.runtime.random(), session, has_left });
         self.store.swap(&seat_name(seat), held, content).await
     }

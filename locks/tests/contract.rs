@@ -159,7 +159,7 @@ async fn in_a_directory_a_death_needs_no_waiting_for() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path().to_str().unwrap(), Default::default(), &runtime());
     let (service, runtime) = (LockService::InStore(store.unwrap()), runtime());
-    let dead = service.open("dead", Roles::ALL, Duration::from_secs(3600), &runtime).await.unwrap();
+    let dead = service.open("dead", Roles::ALL, Duration::from_hours(1), &runtime).await.unwrap();
     dead.elected().await;
     drop(dead);
     let next = open(&service, "next", Roles::ALL).await;

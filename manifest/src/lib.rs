@@ -9,15 +9,17 @@ mod garbage;
 mod load;
 mod pages;
 mod publisher;
+mod setup;
 mod state;
 mod tablet;
 mod tree;
 
 pub use edit::{Committed, ServerEdit, TabletEdit};
-pub use follower::{Follower, check_marked, open, switch_lock_service};
+pub use follower::Follower;
 pub use garbage::{Garbage, Objects};
 pub use load::{Delivery, Load, Summary, Totals};
 pub use pages::PageId;
 pub use publisher::{Publisher, Takeover};
+pub use setup::{check_marked, open, switch_lock_service};
 pub use state::{Assignment, Header, LogStore, Manifest, Server, TableEntry};
 pub use tablet::{Lane, RangeDrop, Run, Share, TabletMeta, Tenure};

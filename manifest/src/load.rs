@@ -1,4 +1,5 @@
-//! Bulk loads: files that are written outside any tablet, and then enter many tablets in one commit.
+//! Bulk loads: files that are written outside any tablet, and then enter many tablets in one
+//! commit.
 //!
 //! The loaded cells must follow every earlier write and precede every later one, so the commit is
 //! made in a *round*:
@@ -8,8 +9,8 @@
 //! 3. If the round is still recorded, one commit adds the runs and gives those tablets a new epoch.
 //!    The runs take its first sequence numbers, and the owners open the tablets afresh.
 //!
-//! An owner lets callers in again only after a commit of its own has called the round off. So it can
-//! give up on a slow or dead master at any time, and no clock decides which of the two wins.
+//! An owner lets callers in again only after a commit of its own has called the round off. So it
+//! can give up on a slow or dead master at any time, and no clock decides which of the two wins.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -97,7 +98,8 @@ impl Manifest {
         })
     }
 
-    /// Returns false, and changes nothing, unless the round is on and `held` has every tablet needed.
+    /// Returns false, and changes nothing, unless the round is on and `held` has every tablet
+    /// needed.
     pub fn publish_load(
         &mut self,
         table: TableId,
@@ -131,7 +133,7 @@ fn with_delivery(tablet: &TabletMeta, delivery: &Delivery, table: &TableEntry) -
         tablet.runs.clear();
     }
     let even_share =
-        |file: &FileInfo, _: &RowRange| file.bytes / table.within(&file.rows()).len() as u64;
+        |file: &FileInfo, _: &RowRange| file.bytes / table.within(&file.span()).len() as u64;
     for run in &delivery.runs {
         tablet.flushed = tablet.flushed.next();
         tablet.runs.insert(0, run.clipped(&tablet.range, even_share).stamped(tablet.flushed));

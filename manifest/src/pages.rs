@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use ostraca_model::codec::Format;
 use ostraca_model::{Error, Result, Table, TableId};
-use ostraca_store::Store;
+use ostraca_store::{Store, Version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -23,6 +23,10 @@ const TABLE_PAGE: Format = Format { name: "table page", magic: *b"OTAB", version
 const RECORD_PAGE: Format = Format { name: "record page", magic: *b"OREC", version: 1 };
 
 pub const READS_IN_FLIGHT: usize = 32;
+
+pub async fn read_root(store: &Store) -> Result<Version> {
+    store.read(ROOT_NAME).await?.ok_or_else(|| Error::missing(ROOT_NAME))
+}
 
 /// The epoch of the master that wrote a page, and a number. The epoch rises with each master,
 /// so two never choose the same name. Displays as its object name.

@@ -157,7 +157,7 @@ impl Committer {
         let root = next.root(self.runtime.random()).encode();
         let swap = || self.store.swap(ROOT_NAME, Some(&self.root), root.clone());
         // This commit may have landed before the successor's, with its answer lost.
-        let replaced = || Error::new(ErrorKind::Unknown, REPLACED);
+        let replaced = || Error::unknown(REPLACED);
         self.root = until_decided(swap).await?.ok_or_else(replaced)?;
         self.current = next;
         Ok(())

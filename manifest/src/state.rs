@@ -87,6 +87,10 @@ pub struct TableEntry {
 }
 
 impl TableEntry {
+    pub fn tablet_of(&self, row: &[u8]) -> &Arc<TabletMeta> {
+        &self.tablets[self.tablets.partition_point(|tablet| tablet.range.ends_by(row))]
+    }
+
     pub(crate) fn is_tiled(&self) -> bool {
         let follow = |start: Option<Bytes>, tablet: &Arc<TabletMeta>| {
             (start? == tablet.range.start && !tablet.range.is_empty())
@@ -135,6 +139,11 @@ pub struct Assignment {
 }
 
 impl Manifest {
+    /// Its owner has failed, or has yet to replay the log of one that did.
+    pub fn is_recovering(&self, tablet: &TabletMeta) -> bool {
+        tablet.log != tablet.owner || self.live_server(tablet.owner).is_none()
+    }
+
     pub fn tablets(&self) -> impl Iterator<Item = &Arc<TabletMeta>> {
         self.tables.values().flat_map(|entry| &entry.tablets)
     }

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct TabletMeta {
     pub id: TabletId,
     pub range: RowRange,
-    /// Someone asked for a tablet to start here, so it is merged with the one before only on request.
+    /// Someone asked for a tablet to start here, so it is merged with the one before only on
+    /// request.
     pub is_pinned: bool,
     pub owner: Incarnation,
     pub epoch: Epoch,
@@ -117,7 +118,8 @@ impl Run {
         }
     }
 
-    /// The part of it that serves `range`. `bytes_within` estimates how much of a file lies in a range.
+    /// The part of it that serves `range`. `bytes_within` estimates how much of a file lies in a
+    /// range.
     pub(crate) fn clipped(
         &self,
         range: &RowRange,
@@ -134,7 +136,7 @@ impl Run {
         };
         let lanes = self.lanes.iter().map(clip).filter(|lane| !lane.files.is_empty()).collect();
         let run = Self { lanes, share: None, ..*self };
-        let is_shared = run.files().any(|file| !range.covers(&file.rows()));
+        let is_shared = run.files().any(|file| !range.covers(&file.span()));
         let bytes = run.files().map(|file| bytes_within(file, &range)).sum();
         Self { share: is_shared.then_some(Share { range, bytes }), ..run }
     }
@@ -208,7 +210,7 @@ impl TabletMeta {
         for run in runs.iter_mut().filter(|_| !drops.is_empty()) {
             let range = run.range();
             run.retain_files(|file| {
-                let served = file.rows().intersect(&range);
+                let served = file.span().intersect(&range);
                 !drops.iter().any(|drop| drop.affects(file) && drop.range.covers(&served))
             });
         }

@@ -103,8 +103,7 @@ impl Usage {
             if track.rows_per_second > COLD_ROWS_PER_SECOND {
                 track.last_warm = now;
             }
-            let is_recovering =
-                tablet.log != tablet.owner || manifest.live_server(tablet.owner).is_none();
+            let is_recovering = manifest.is_recovering(tablet);
             facts.push(TabletFacts {
                 table: entry.table.id,
                 owner: track.bound_for.unwrap_or(tablet.owner),

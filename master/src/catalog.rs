@@ -40,7 +40,6 @@ impl Master {
     ) -> Result<Option<TableSummary>> {
         let undelete_micros =
             self.settings.undelete_window.as_micros().try_into().unwrap_or(i64::MAX);
-
         let commit = self.manifest.commit(move |manifest| {
             let mut catalog =
                 Catalog { now: manifest.header.time_micros, manifest, undelete_micros };
@@ -199,7 +198,8 @@ impl Catalog<'_> {
         }
         if removed.len() > 1 && removed.iter().any(|(_, entry)| entry.table.is_live()) {
             return Err(Error::precondition(format!(
-                "{name} names both a live table and a deleted one; to purge both, drop the live one first"
+                "{name} names both a live table and a deleted one; to purge both, drop the live \
+                 one first"
             )));
         }
         removed.iter().try_for_each(|(_, entry)| check_unprotected(&entry.table))
@@ -229,7 +229,7 @@ impl Catalog<'_> {
             return Err(Error::already_exists(format!("{} already exists", snapshot.name)));
         }
         let siblings = snapshots_of(self.manifest, &snapshot.name.instance);
-        let is_for_scan = |snapshot: &Snapshot| snapshot.scan_life_micros.is_some();
+        let is_for_scan = |snapshot: &Snapshot| snapshot.is_for_scan();
         let siblings = siblings.filter(|entry| {
             entry.table.name == source.table.name
                 && entry.table.snapshot().is_some_and(is_for_scan) == is_for_scan(&snapshot)
@@ -343,17 +343,12 @@ pub fn check_quota(things: &str, existing: usize, limit: usize) -> Result<()> {
 }
 
 /// Each split key starts a tablet.
-fn empty_tablets(mut splits: Vec<Bytes>) -> Result<Vec<Arc<TabletMeta>>> {
+fn empty_tablets(splits: Vec<Bytes>) -> Result<Vec<Arc<TabletMeta>>> {
     limits::check_count("initial_splits", splits.len(), limits::INITIAL_SPLITS)?;
     for key in &splits {
         limits::check_bytes("a key of initial_splits", key.len(), limits::ROW_KEY_BYTES)?;
     }
-    splits.push(Bytes::new());
-    splits.sort_unstable();
-    splits.dedup();
-    let ends = splits.iter().skip(1).cloned().map(Some).chain([None]);
-    let ranges = splits.iter().cloned().zip(ends).map(|(start, end)| RowRange { start, end });
-    Ok(ranges
+    Ok(RowRange::tiling(splits)
         .map(|range| Arc::new(TabletMeta { range, is_pinned: true, ..TabletMeta::default() }))
         .collect())
 }

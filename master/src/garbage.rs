@@ -15,7 +15,7 @@ use ostraca_proto::control::{Collected, TabletServerClient};
 use crate::Master;
 
 /// Lets a dead writer's last puts land before their names are deleted.
-const GRACE: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_mins(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 /// What S3 takes in one request.
 const DELETES_PER_REQUEST: usize = 1000;

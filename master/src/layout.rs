@@ -4,19 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ostraca_manifest::{Manifest, TableEntry, TabletMeta};
+use ostraca_manifest::{Manifest, TabletMeta};
 use ostraca_model::{Error, Incarnation, Result, RowRange, TableId, TableName, limits};
 use ostraca_proto::control::{DrainRequest, LayoutChange, Order, Reshape, TabletServerClient};
 use ostraca_runtime::Patience;
-use tokio::time::timeout;
 
 use crate::Master;
 use crate::placement::willing;
 use crate::queries::live_table;
 
-const PING_TIME: Duration = Duration::from_secs(1);
 /// How long the balancer leaves a tablet where an operator has put it.
-const REST_AFTER_COMMAND: Duration = Duration::from_secs(600);
+const REST_AFTER_COMMAND: Duration = Duration::from_mins(10);
 
 impl Master {
     /// Returns false if the tablets had changed or were busy, or their owner failed.
@@ -38,14 +36,6 @@ impl Master {
         Ok(self.ask(tablets[0].owner, send).await? == Some(true))
     }
 
-    /// A server that has just died looks idle until its lease ends, and must not be given more.
-    async fn is_answering(&self, id: Incarnation) -> bool {
-        let server =
-            self.manifest.current().live_server(id).map(|server| self.connection(id, server));
-        let Some(mut server) = server else { return false };
-        matches!(timeout(PING_TIME, server.ping(())).await, Ok(Ok(_)))
-    }
-
     /// Brings the two to one server first, if need be.
     pub(crate) async fn merge(
         &self,
@@ -59,7 +49,7 @@ impl Master {
             let manifest = self.manifest.current();
             self.wait_until_informed(lower.owner, manifest.header.version).await;
             let Some(entry) = manifest.tables.get(&table) else { return Ok(false) };
-            upper = tablet_of(entry, &upper.range.start).clone();
+            upper = entry.tablet_of(&upper.range.start).clone();
         }
         self.reshape(table, &[lower.clone(), upper], Reshape::Merge).await
     }
@@ -83,7 +73,7 @@ impl Master {
         loop {
             let manifest = self.manifest.current();
             let entry = live_table(&manifest, name)?;
-            let (table, tablet) = (entry.table.id, tablet_of(entry, key));
+            let (table, tablet) = (entry.table.id, entry.tablet_of(key));
             let (alone, starts_there) = (std::slice::from_ref(tablet), tablet.range.start == key);
             let is_done = match change {
                 LayoutChange::SplitAt(_) if starts_there => break,
@@ -176,10 +166,6 @@ impl Master {
         self.needs_placement.notify_one();
         Ok(())
     }
-}
-
-fn tablet_of<'a>(entry: &'a TableEntry, row: &Bytes) -> &'a Arc<TabletMeta> {
-    &entry.within(&RowRange::single(row.clone()))[0]
 }
 
 fn server_at(manifest: &Manifest, address: &str) -> Result<Incarnation> {

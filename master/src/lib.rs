@@ -1,5 +1,5 @@
 //! The master: keeps the catalog, places tablets, publishes manifests and collects garbage.
-//! It never sees a row, and no data request waits for it.
+//! It never sees a cell, and no data request waits for it.
 //!
 //! It keeps nothing that matters outside the manifest. Each of its loops compares that with how
 //! things should be, so a new master carries on wherever the last one stopped.
@@ -7,6 +7,7 @@
 mod assignment;
 mod balancer;
 mod catalog;
+mod commands;
 mod garbage;
 mod heat;
 mod layout;
@@ -15,6 +16,7 @@ pub mod log_store;
 mod membership;
 mod placement;
 mod queries;
+mod servers;
 mod service;
 mod status;
 

@@ -128,7 +128,8 @@ impl Master {
         {
             return Ok(());
         }
-        // Only a roster that is newer than the manifest tells one that has left from one that is new.
+        // Only a roster that is newer than the manifest tells one that has left from one that is
+        // new.
         let departed = departed(&*self.session.refresh().await?);
         let (logs, abandon_log) = (self.log_store().cloned(), self.settings.abandon_log);
         let revoke = move |manifest: &mut Manifest| {

@@ -11,7 +11,7 @@ const BUSY_ROWS_PER_SECOND: f64 = 1000.0;
 pub const COLD_ROWS_PER_SECOND: f64 = 10.0;
 /// A tablet's load must have been watched this long before it is split for it.
 const WATCHED_BEFORE_SPLIT: Duration = Duration::from_secs(4);
-const COLD_BEFORE_MERGE: Duration = Duration::from_secs(300);
+const COLD_BEFORE_MERGE: Duration = Duration::from_mins(5);
 /// Servers are left alone while they differ by less than this share of the mean.
 const TOLERATED_BULK_GAP: f64 = 0.2;
 /// Wider, because load wanders.
@@ -251,7 +251,6 @@ impl<'a> Plan<'a> {
         let can_spread = self.settings.balance && self.load.burdens.len() > 1;
         for (at, tablet) in self.tablets.iter().enumerate() {
             let is_hot = tablet.rows_per_second > hot && tablet.watched_for >= WATCHED_BEFORE_SPLIT;
-
             if tablet.bytes > self.settings.split_bytes && self.is_ready(at) {
                 self.steps.insert(at, Step::SplitBySize);
             } else if can_spread && is_hot && self.is_ready(at) {
@@ -261,11 +260,11 @@ impl<'a> Plan<'a> {
     }
 
     fn merge(&mut self) {
-        for (at, pair) in self.tablets.windows(2).enumerate() {
+        for (at, [lower, upper]) in self.tablets.array_windows().enumerate() {
             // Far below the size for a split, so that neither undoes the other.
-            let is_small = pair[0].bytes + pair[1].bytes <= self.settings.split_bytes / 4;
-            let is_cold = pair.iter().all(|tablet| tablet.cold_for >= COLD_BEFORE_MERGE);
-            let may_join = pair[0].table == pair[1].table && !pair[1].is_pinned;
+            let is_small = lower.bytes + upper.bytes <= self.settings.split_bytes / 4;
+            let is_cold = lower.cold_for.min(upper.cold_for) >= COLD_BEFORE_MERGE;
+            let may_join = lower.table == upper.table && !upper.is_pinned;
             if is_small && is_cold && may_join && self.is_ready(at) && self.is_ready(at + 1) {
                 self.steps.insert(at, Step::MergeWithNext);
             }
@@ -302,7 +301,7 @@ mod tests {
     const SERVERS: [Incarnation; 3] = [Incarnation(0), Incarnation(1), Incarnation(2)];
 
     fn tablet(owner: u64, mib: u64, rows_per_second: f64) -> TabletFacts {
-        let (owner, watched_for) = (Incarnation(owner), Duration::from_secs(3600));
+        let (owner, watched_for) = (Incarnation(owner), Duration::from_hours(1));
         let cold_for = if rows_per_second == 0.0 { watched_for } else { Duration::ZERO };
         let base = TabletFacts { is_live: true, is_pinned: true, ..TabletFacts::default() };
         TabletFacts { owner, bytes: mib * MIB, rows_per_second, watched_for, cold_for, ..base }

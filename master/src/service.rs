@@ -93,13 +93,11 @@ impl MasterSeat {
         request: Request<T>,
         handle: impl AsyncFnOnce(&Master, T) -> Result<U>,
     ) -> Reply<U> {
-        let master = addressee(&request).and_then(|session| {
-            let is_in_office = |master: &Master| {
-                master.session.id() == session && master.session.lease().is_held()
-            };
-            self.0.read().clone().filter(is_in_office).ok_or_else(not_master)
-        });
-        let Ok(master) = master else { return reply(Err(not_master())) };
+        let is_in_office = |master: &Master| {
+            addressee(&request) == Ok(master.session.id()) && master.session.lease().is_held()
+        };
+        let master = self.0.read().clone().filter(is_in_office);
+        let Some(master) = master else { return reply(Err(not_master())) };
         tokio::select! {
             biased;
             answer = handle(&master, request.into_inner()) => reply(answer),

@@ -62,9 +62,7 @@ impl Master {
     pub(crate) fn figures(&self) -> Vec<(&'static str, &'static str, u64)> {
         let (manifest, now) = (self.manifest.current(), self.runtime.now_micros());
         let header = &manifest.header;
-        let unserved = manifest.tablets().filter(|tablet| {
-            tablet.log != tablet.owner || manifest.live_server(tablet.owner).is_none()
-        });
+        let unserved = manifest.tablets().filter(|tablet| manifest.is_recovering(tablet));
         let oldest_garbage =
             header.garbage.iter().map(|garbage| (now - garbage.since_micros) / 1_000_000).max();
         vec![

@@ -141,7 +141,7 @@ impl Caller {
     }
 
     pub fn require_node(&self) -> Result<()> {
-        self.is_node.then_some(()).ok_or_else(|| self.denied("the standing of a node"))
+        self.is_node.ok_or_else(|| self.denied("the standing of a node"))
     }
 
     /// `name` may be that of anything within an instance.
@@ -151,9 +151,7 @@ impl Caller {
 
     pub fn require(&self, level: Level, name: &str) -> Result<()> {
         let what = if name == CLUSTER { "the cluster" } else { name };
-        self.has(level, name)
-            .then_some(())
-            .ok_or_else(|| self.denied(format_args!("{level} on {what:.1200}")))
+        self.has(level, name).ok_or_else(|| self.denied(format_args!("{level} on {what:.1200}")))
     }
 
     pub fn require_family(&self, level: Level, table: &str, family: &str) -> Result<()> {
@@ -162,7 +160,7 @@ impl Caller {
         };
         let denied =
             || self.denied(format_args!("{level} on family \"{family:.80}\" of {table:.1200}"));
-        self.on(table).any(allows).then_some(()).ok_or_else(denied)
+        self.on(table).any(allows).ok_or_else(denied)
     }
 
     /// Fails if there are none.
@@ -192,7 +190,6 @@ impl Caller {
         self.grants
             .iter()
             .any(is_near)
-            .then_some(())
             .ok_or_else(|| self.denied(format_args!("any right in {name:.1200}")))
     }
 

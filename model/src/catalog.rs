@@ -103,6 +103,11 @@ pub enum Role {
 }
 
 impl Table {
+    /// When version rules are applied. A snapshot stays as it was taken.
+    pub fn read_time(&self, now_micros: i64) -> i64 {
+        self.snapshot().map_or(now_micros, |snapshot| snapshot.started_micros)
+    }
+
     pub fn is_live(&self) -> bool {
         self.role == Role::Live
     }

@@ -11,15 +11,6 @@ use crate::{Epoch, Error, Result, SeqNo};
 #[error("its contents are malformed")]
 pub struct Malformed;
 
-/// A buffer with room for `bytes`, and padded so that those will start on a page. A disk can take
-/// them from there without a copy. Cut the padding off once it is filled.
-pub fn page_aligned(bytes: usize) -> Vec<u8> {
-    const PAGE_BYTES: usize = 4096;
-    let mut buffer = Vec::<u8>::with_capacity(bytes + PAGE_BYTES);
-    buffer.resize(buffer.as_ptr().align_offset(PAGE_BYTES), 0);
-    buffer
-}
-
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }

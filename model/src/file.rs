@@ -22,7 +22,7 @@ pub struct FileInfo {
 
 impl FileInfo {
     /// From its first row to its last.
-    pub fn rows(&self) -> RowRange {
+    pub fn span(&self) -> RowRange {
         RowRange { start: self.first_row.clone(), end: Some(RowRange::successor(&self.last_row)) }
     }
 }

@@ -87,8 +87,7 @@ impl std::str::FromStr for FileId {
 
     fn from_str(name: &str) -> crate::Result<Self> {
         let parse = || {
-            let (writer, number) =
-                name.strip_prefix("data/")?.strip_suffix(".sst")?.split_once('-')?;
+            let (writer, number) = name.strip_circumfix("data/", ".sst")?.split_once('-')?;
             Some(Self { writer: Incarnation(writer.parse().ok()?), number: number.parse().ok()? })
         };
         parse().ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Cloud Bigtable's limits, which Ostraca keeps so that programs move either way.
+//! Cloud Bigtable's limits, which Ostraca keeps so that programs move either way, and its own.
 
 use crate::{Error, Result};
 
@@ -9,7 +9,7 @@ pub const ROW_MUTATION_BYTES: usize = 200 << 20;
 pub const ROW_READ_BYTES: usize = 256 << 20;
 pub const MESSAGE_BYTES: usize = 256 << 20;
 pub const MUTATIONS_PER_REQUEST: usize = 100_000;
-/// Ostraca's own. Each takes some 200 bytes while it is being read.
+/// Each takes some 200 bytes while it is being read.
 pub const KEYS_PER_READ: usize = 500_000;
 pub const FILTER_BYTES: usize = 20_480;
 pub const FILTER_DEPTH: usize = 20;

@@ -32,9 +32,23 @@ impl RowRange {
         Self { start: prefix, end }
     }
 
+    /// Ranges that cover every key, one starting at each of `starts`.
+    pub fn tiling(mut starts: Vec<Bytes>) -> impl Iterator<Item = Self> {
+        starts.push(Bytes::new());
+        starts.sort_unstable();
+        starts.dedup();
+        (0..starts.len())
+            .map(move |at| Self { start: starts[at].clone(), end: starts.get(at + 1).cloned() })
+    }
+
     /// Whether the range holds exactly one key, `start`.
     pub fn is_single(&self) -> bool {
-        self.end.as_ref().and_then(|end| end.split_last()) == Some((&0, &self.start))
+        self.end.as_deref().is_some_and(|end| Self::is_successor(&self.start, end))
+    }
+
+    /// Whether `next` is the least key above `key`.
+    pub fn is_successor(key: &[u8], next: &[u8]) -> bool {
+        next.split_last() == Some((&0, key))
     }
 
     pub fn is_empty(&self) -> bool {

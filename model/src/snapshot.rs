@@ -49,6 +49,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn is_for_scan(&self) -> bool {
+        self.scan_life_micros.is_some()
+    }
+
     pub fn new(name: SnapshotName, now_micros: i64, expires_micros: Option<i64>) -> Self {
         Self {
             name,

@@ -76,6 +76,10 @@ pub fn unescaped(mut text: &[u8]) -> Result<Vec<u8>> {
     }
 }
 
+pub fn escaped_start(bytes: &[u8], most_bytes: usize) -> String {
+    escaped(&bytes[..bytes.len().min(most_bytes)])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

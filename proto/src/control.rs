@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use ostraca_model::codec::put_cbor;
 use ostraca_model::{
-    Epoch, Error, ErrorKind, FileId, Peer, Result, RowRange, SnapshotName, Table, TableId,
-    TableName, TabletId,
+    Epoch, Error, FileId, Peer, Result, RowRange, SnapshotName, Table, TableId, TableName, TabletId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -83,8 +82,7 @@ impl Opaque {
     }
 
     pub fn open<T: DeserializeOwned>(&self) -> Result<T> {
-        ciborium::from_reader(&self.0[..])
-            .map_err(|error| Error::new(ErrorKind::InvalidArgument, error.to_string()))
+        ciborium::from_reader(&self.0[..]).map_err(|error| Error::invalid(error.to_string()))
     }
 }
 

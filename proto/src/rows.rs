@@ -16,6 +16,9 @@ use crate::{from_status, rpc_status};
 
 include!(concat!(env!("OUT_DIR"), "/ostraca.rows.Rows.rs"));
 
+/// The largest request, and room for what wraps it.
+pub const LARGEST_CALL_BYTES: usize = ostraca_model::limits::MESSAGE_BYTES + (1 << 10);
+
 /// Small enough to stay in the processor's cache on its way to the socket.
 pub const FULL_PAGE_BYTES: usize = 256 << 10;
 /// For when memory is short.
@@ -92,8 +95,7 @@ pub fn is_light_write(rows: usize) -> bool {
 
 impl Read {
     /// Whether it looks at a few rows at most, given which of its ranges are single rows.
-    pub fn is_light(&self, are_single: impl Iterator<Item = bool>) -> bool {
-        let mut are_single = are_single;
+    pub fn is_light(&self, mut are_single: impl Iterator<Item = bool>) -> bool {
         self.limit.is_some_and(|rows| rows <= LIGHT_CALL_ROWS as u64 && self.filter.is_none())
             || (are_single.by_ref().take(LIGHT_CALL_ROWS).all(|is_single| is_single)
                 && are_single.next().is_none())

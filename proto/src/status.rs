@@ -66,3 +66,8 @@ pub fn from_status(status: Status) -> Error {
     let message = Some(status.message()).filter(|message| !message.is_empty());
     Error::new(kind.unwrap_or(ErrorKind::Unknown), message.unwrap_or(status.code().description()))
 }
+
+/// The reverse of [`reply`].
+pub fn answered<T>(reply: Reply<T>) -> Result<T, Error> {
+    reply.map(tonic::Response::into_inner).map_err(from_status)
+}

@@ -47,9 +47,8 @@ impl Lease {
     pub fn extend(&self, from: Moment, by: Duration) {
         let by = by.as_micros() as i64;
         self.wall_end_micros.store(from.wall_micros + by, SeqCst);
-        self.steady_end_micros
-            .try_update(SeqCst, SeqCst, |end| (end >= 0).then_some(from.steady_micros + by))
-            .ok();
+        let unless_given_up = |end| if end < 0 { end } else { from.steady_micros + by };
+        self.steady_end_micros.update(SeqCst, SeqCst, unless_given_up);
     }
 
     /// Why the last renewal failed, if it did.

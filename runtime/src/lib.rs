@@ -6,12 +6,10 @@
 mod budget;
 mod latest;
 mod lease;
-mod outbox;
 mod quick;
 mod retry;
 mod secure;
 mod task;
-mod timings;
 mod transport;
 
 use std::sync::Arc;
@@ -26,13 +24,11 @@ use tokio::time::Instant;
 pub use budget::{Budget, Charge};
 pub use latest::{Latest, SharedFetch};
 pub use lease::{Lease, Moment};
-pub use outbox::Outbox;
 pub use quick::QuickCalls;
 pub use retry::{Backoff, Patience};
 pub use secure::{Secured, Tls};
 use task::join;
 pub use task::{Task, apart, uninterrupted, unstalled};
-pub use timings::{BUCKET_BOUNDS_MICROS, Timing};
 pub use transport::{Connection, Listener, Tcp, Transport};
 
 /// A cheap handle, shared by every component of a node.

@@ -15,7 +15,7 @@ impl<T: Send + 'static> Task<T> {
         Self(tokio::spawn(work))
     }
 
-    pub fn spawn_on(
+    pub(crate) fn spawn_on(
         threads: &tokio::runtime::Handle,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Self {

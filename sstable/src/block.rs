@@ -53,7 +53,7 @@ impl BlockBuilder {
     }
 
     /// The last key added, even if its block has been finished.
-    pub fn last_key(&self) -> Key<'_> {
+    pub(crate) fn last_key(&self) -> Key<'_> {
         self.last.as_key()
     }
 
@@ -95,22 +95,22 @@ impl Block {
         self.bytes.len()
     }
 
-    pub fn restarts(&self) -> usize {
+    pub(crate) fn restarts(&self) -> usize {
         self.restarts
     }
 
     /// A copy that does not keep a larger buffer alive.
-    pub fn detached(&self) -> Self {
+    pub(crate) fn detached(&self) -> Self {
         Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
     }
 
-    pub fn at_restart(&self, restart: usize) -> Result<Entry<'_>, Malformed> {
+    pub(crate) fn at_restart(&self, restart: usize) -> Result<Entry<'_>, Malformed> {
         let Stored { key, value, .. } = self.stored_at(self.restart_offset(restart))?;
         Ok(Entry { key, value: &self.bytes[value] })
     }
 
     /// How many restarts have a key below `target`.
-    pub fn restarts_below(&self, target: Key<'_>) -> Result<usize, Malformed> {
+    fn restarts_below(&self, target: Key<'_>) -> Result<usize, Malformed> {
         let (mut low, mut high) = (0, self.restarts);
         while low < high {
             let middle = low.midpoint(high);
@@ -182,7 +182,7 @@ impl BlockCursor {
     }
 
     /// Once there is no entry, tells the end of the block from one that did not decode.
-    pub fn check_end(&self) -> Result<(), Malformed> {
+    pub(crate) fn check_end(&self) -> Result<(), Malformed> {
         if self.offset < self.block.entries_end { Err(Malformed) } else { Ok(()) }
     }
 

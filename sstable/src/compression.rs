@@ -12,20 +12,20 @@ const LZ4: u8 = 1;
 const ZSTD: u8 = 2;
 
 const ZSTD_LEVEL: i32 = 3;
-/// The most blocks stored raw without a try, after compression has kept failing to pay.
-const LONGEST_REST: u32 = 16;
+/// Each failure to pay, beyond the second and up to this many, skips one more block.
+const MOST_FAILURES: u32 = 16;
 
 pub struct Packer {
     compression: Compression,
     zstd: Option<bulk::Compressor<'static>>,
     scratch: Vec<u8>,
-    rest: u32,
+    failures: u32,
     rest_left: u32,
 }
 
 impl Packer {
     pub fn new(compression: Compression) -> Self {
-        Self { compression, zstd: None, scratch: Vec::new(), rest: 0, rest_left: 0 }
+        Self { compression, zstd: None, scratch: Vec::new(), failures: 0, rest_left: 0 }
     }
 
     pub fn pack(&mut self, block: &[u8], out: &mut Vec<u8>) {
@@ -51,9 +51,9 @@ impl Packer {
             return None;
         }
         let packed = self.compress(block).filter(|&(_, size)| size < block.len() / 8 * 7);
-        self.rest = if packed.is_some() { 0 } else { LONGEST_REST.min(self.rest + 1) };
+        self.failures = if packed.is_some() { 0 } else { MOST_FAILURES.min(self.failures + 1) };
         // A stray block of noise must not cost its neighbours their compression.
-        self.rest_left = self.rest.saturating_sub(2);
+        self.rest_left = self.failures.saturating_sub(2);
         packed
     }
 

@@ -129,7 +129,7 @@ impl Cursor {
             return Ok(());
         }
         let file = &self.files[number];
-        let is_last_row = end.and_then(<[u8]>::split_last) == Some((&0, target.row));
+        let is_last_row = end.is_some_and(|end| RowRange::is_successor(target.row, end));
         if self.place.is_none()
             && is_last_row
             && let Some(entries) = file.cached_row(target.row)
@@ -193,7 +193,8 @@ impl Cursor {
     ) -> Result<bool> {
         let block = loop {
             let block = tail.index.find(target);
-            // The block before ends below the target, and so in an earlier row if that is a row's start.
+            // The block before ends below the target, and so in an earlier row if that is a row's
+            // start.
             let leads_on = block == 0
                 || (target.is_row_start() && end.is_none_or(|end| target.row < end))
                 || tail.index.leads_below(block - 1, end);
@@ -273,7 +274,10 @@ impl Cursor {
             || (self.access != Access::Bulk).then(|| file.cached_block(block)).flatten();
         let cached = file.resident_block(tail, block).or_else(from_cache);
         let missed = cached.is_none();
-        let is_last = || matches!(direction, Direction::Forward { end } if !tail.index.leads_below(block, end));
+        let is_last = || match direction {
+            Direction::Forward { end } => !tail.index.leads_below(block, end),
+            Direction::Backward => false,
+        };
         let loaded = match cached {
             Some(cached) => cached,
             None if self.access != Access::Bulk

@@ -1,161 +1,20 @@
-//! Open files, and the caches that they share. All hold immutable things, so nothing in them
-//! is ever invalidated.
+//! One open SSTable: its tail, blocks and rows, from a cache or else from the store.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::fast::FixedState;
 use ostraca_model::codec::strip_checksum;
-use ostraca_model::{Error, FileId, FileInfo, Result};
-use ostraca_runtime::{Budget, Charge};
-use ostraca_store::{Caching, Store};
-use parking_lot::Mutex;
-use quick_cache::{Equivalent, OptionsBuilder, Weighter};
+use ostraca_model::{Error, FileInfo, Result};
+use ostraca_runtime::Charge;
+use ostraca_store::Caching;
 use tokio::sync::OnceCell;
 
 use crate::block::Block;
 use crate::compression::{if_raw, unpack};
-use crate::sightings::Sightings;
+use crate::files::{Files, RowOf};
 use crate::tail::Tail;
-
-/// What a cache spends on an item beyond its bytes: the slot, the table and the allocator.
-const ITEM_OVERHEAD_BYTES: usize = 192;
-const SHARD_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Copy, Debug)]
-pub struct CacheSizes {
-    pub tail_bytes: usize,
-    pub block_bytes: usize,
-    /// The paper's scan cache: single rows, which keep a hot row without its neighbours.
-    pub row_bytes: usize,
-    /// Whole files of in-memory locality groups.
-    pub resident_bytes: usize,
-    pub read_ahead_bytes: usize,
-}
-
-/// Hashing is fixed, so that a simulated run evicts the same items each time.
-type Cache<K, V> = quick_cache::sync::Cache<K, V, BySize, FixedState>;
-
-/// An item that is larger than its shard is not kept.
-fn cache<K: Eq + Hash, V: Clone>(
-    bytes: usize,
-    usual_item_bytes: usize,
-    shards: usize,
-) -> Cache<K, V>
-where
-    BySize: Weighter<K, V>,
-{
-    let options = OptionsBuilder::new()
-        .shards(shards)
-        // The rest is for items that have yet to be used, which prefetched ones must outlast.
-        .hot_allocation(0.7)
-        .estimated_items_capacity(1 + bytes / usual_item_bytes)
-        .weight_capacity(bytes as u64)
-        .build()
-        .expect("both capacities are set");
-    Cache::with_options(options, BySize, FixedState::default(), Default::default())
-}
-
-/// Every SSTable that a node reads.
-pub struct Files {
-    pub(crate) store: Store,
-    uncached_store: Store,
-    tails: Cache<FileId, Arc<Tail>>,
-    blocks: Cache<(FileId, usize), Block>,
-    rows: Cache<(FileId, Box<[u8]>), Block>,
-    block_sightings: Sightings,
-    row_sightings: Sightings,
-    resident: Arc<Budget>,
-    pub(crate) read_ahead: Arc<Budget>,
-    open: Mutex<BTreeMap<FileId, Weak<File>>>,
-}
-
-#[derive(Clone)]
-struct BySize;
-
-impl<K> Weighter<K, Block> for BySize {
-    fn weight(&self, _: &K, block: &Block) -> u64 {
-        // Allocators round sizes up by about this much.
-        (block.size_bytes() / 8 * 9 + ITEM_OVERHEAD_BYTES) as u64
-    }
-}
-
-impl Weighter<FileId, Arc<Tail>> for BySize {
-    fn weight(&self, _: &FileId, tail: &Arc<Tail>) -> u64 {
-        (tail.size_bytes() + ITEM_OVERHEAD_BYTES) as u64
-    }
-}
-
-/// Looks up the row cache without copying the row.
-struct RowOf<'a>(FileId, &'a [u8]);
-
-impl Hash for RowOf<'_> {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.0, self.1).hash(hasher);
-    }
-}
-
-impl Equivalent<(FileId, Box<[u8]>)> for RowOf<'_> {
-    fn equivalent(&self, (file, row): &(FileId, Box<[u8]>)) -> bool {
-        self.0 == *file && *self.1 == **row
-    }
-}
-
-impl Files {
-    pub fn new(store: Store, sizes: CacheSizes) -> Arc<Self> {
-        let shards = |bytes: usize| (bytes / SHARD_BYTES).clamp(1, 64);
-        Arc::new(Self {
-            uncached_store: store.with_caching(Caching::Bypass),
-            store,
-            tails: cache(sizes.tail_bytes, 64 << 10, 1),
-            blocks: cache(sizes.block_bytes, 4 << 10, shards(sizes.block_bytes)),
-            rows: cache(sizes.row_bytes, 1 << 10, shards(sizes.row_bytes)),
-            block_sightings: Sightings::new(sizes.block_bytes / (32 << 10)),
-            row_sightings: Sightings::new(sizes.row_bytes >> 10),
-            resident: Budget::new(sizes.resident_bytes),
-            read_ahead: Budget::new(sizes.read_ahead_bytes),
-            open: Mutex::default(),
-        })
-    }
-
-    /// Costs no request. The file counts as in use until the last handle is dropped.
-    pub fn open(self: &Arc<Self>, info: &FileInfo) -> Arc<File> {
-        let mut open = self.open.lock();
-        open.get(&info.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let file = Arc::new(File {
-                name: info.id.to_string().into(),
-                info: info.clone(),
-                files: self.clone(),
-                resident: OnceCell::new(),
-            });
-            open.insert(info.id, Arc::downgrade(&file));
-            file
-        })
-    }
-
-    /// Stores a new file, and keeps its tail so that the first read need not fetch it.
-    pub async fn create(&self, info: &FileInfo, content: Bytes, caching: Caching) -> Result<()> {
-        let name: Arc<str> = info.id.to_string().into();
-        let start = info.bytes - info.tail_bytes;
-        let tail = Tail::decode(&name, &content[start as usize..], start)?;
-        self.store_for(caching).create_large(&name, content).await?;
-        self.tails.insert(info.id, Arc::new(tail));
-        Ok(())
-    }
-
-    fn store_for(&self, caching: Caching) -> &Store {
-        if caching == Caching::Keep { &self.store } else { &self.uncached_store }
-    }
-
-    /// The files that a tablet or a running read can still reach.
-    pub fn in_use(&self) -> Vec<FileId> {
-        self.open.lock().keys().copied().collect()
-    }
-}
 
 pub struct File {
     pub info: FileInfo,
@@ -172,6 +31,15 @@ struct Resident {
 }
 
 impl File {
+    pub(crate) fn new(info: &FileInfo, files: Arc<Files>) -> Self {
+        Self {
+            name: info.id.to_string().into(),
+            info: info.clone(),
+            files,
+            resident: OnceCell::new(),
+        }
+    }
+
     pub(crate) async fn tail(&self) -> Result<Arc<Tail>> {
         if let Some(tail) = self.cached_tail() {
             return Ok(tail);
@@ -179,7 +47,7 @@ impl File {
         let load = async {
             let (start, end) =
                 (self.info.bytes.saturating_sub(self.info.tail_bytes), self.info.bytes);
-            Tail::decode(&self.name, &self.read(start..end).await?, start).map(Arc::new)
+            self.decode_tail(&self.read(start..end).await?, start).map(Arc::new)
         };
         Box::pin(self.files.tails.get_or_insert_async(&self.info.id, load)).await
     }
@@ -243,7 +111,7 @@ impl File {
                 let _charge = budget.charge(bytes as usize);
                 let (content, start) =
                     (self.read(0..bytes).await?, bytes.saturating_sub(self.info.tail_bytes));
-                let tail = Tail::decode(&self.name, &content[start as usize..], start)?;
+                let tail = self.decode_tail(&content[start as usize..], start)?;
                 let passes = |block| {
                     let Range { start, end } = tail.index.bytes_of(block);
                     strip_checksum(&content[start as usize..end as usize]).is_some()
@@ -260,12 +128,12 @@ impl File {
     }
 
     pub(crate) fn resident(&self) -> Option<&Bytes> {
-        self.resident.get().map(|resident| &resident.content)
+        self.resident.get().filter(|resident| resident.is_checked).map(|resident| &resident.content)
     }
 
     /// A block that can be read where it lies, with no copy in the block cache.
     pub(crate) fn resident_block(&self, tail: &Tail, block: usize) -> Option<Block> {
-        let content = &self.resident.get().filter(|resident| resident.is_checked)?.content;
+        let content = self.resident()?;
         let bytes = tail.index.bytes_of(block);
         let plain = if_raw(&content[bytes.start as usize..bytes.end as usize])?;
         Block::new(content.slice_ref(plain)).ok().filter(|block| block.restarts() > 0)
@@ -284,7 +152,13 @@ impl File {
         }
     }
 
+    fn decode_tail(&self, bytes: &[u8], start: u64) -> Result<Tail> {
+        Tail::decode(&self.name, bytes, start).inspect_err(|_| self.files.store.forget(&self.name))
+    }
+
+    /// The next read goes to the store, where a good copy may have been put back.
     pub(crate) fn damaged(&self, fault: impl Display) -> Error {
+        self.files.store.forget(&self.name);
         Error::damaged(&self.name, fault)
     }
 }

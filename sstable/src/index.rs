@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ostraca_model::codec::{Malformed, Reader, put_varint};
-use ostraca_model::{Entry, Key, KeyBuf};
+use ostraca_model::{Entry, Key, KeyBuf, RowRange};
 
 use crate::block::Block;
 
@@ -149,7 +149,7 @@ impl Index {
     /// Whether the block after this one can hold a row below `end`.
     pub fn leads_below(&self, block: usize, end: Option<&[u8]>) -> bool {
         let row = self.last_row(block);
-        let is_last_row = |end: &[u8]| end.split_last() == Some((&0, row));
+        let is_last_row = |end| RowRange::is_successor(row, end);
         end.is_none_or(|end| {
             row < end && (!is_last_row(end) || self.cut(block).is_some_and(|cut| cut.row_continues))
         })

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-
 use ostraca_model::{Key, Result, RowRange};
 
 use crate::File;

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, MaybeDone, maybe_done};
 use ostraca_model::Result;
-
 use ostraca_runtime::{Charge, uninterrupted};
 
 use crate::Caching;
@@ -73,13 +72,13 @@ impl ReadAhead {
     pub fn is_at_full_speed(&self) -> bool {
         self.depth == MOST_WINDOWS
     }
+
     pub fn holds(&self, file: usize, block: usize) -> bool {
         self.windows.iter().any(|window| window.holds(file, block))
     }
 
     pub async fn block(&mut self, wanted: Wanted<'_>) -> Result<Block> {
         let file = &wanted.files[wanted.file];
-
         while self.windows.pop_front_if(|first| !first.holds(wanted.file, wanted.block)).is_some() {
         }
         if self.windows.is_empty() {

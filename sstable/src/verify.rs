@@ -14,6 +14,7 @@ const CACHES: CacheSizes = CacheSizes {
 };
 
 pub async fn verify(store: &Store, file: &FileInfo) -> Result<()> {
+    store.close(&file.id.to_string());
     let files = Files::new(store.without_disk_cache(), CACHES);
     let mut cursor = Cursor::new([files.open(file)].into(), Access::Bulk);
     cursor.seek_range(&RowRange::default()).await?;

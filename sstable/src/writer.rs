@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use ostraca_model::{Entry, FamilyId, FamilyStats, FileId, FileInfo, GroupSettings, Kind, SeqNo};
+use ostraca_store::PageBuffer;
 
 use crate::block::{BlockBuilder, DATA_RESTART_INTERVAL};
 use crate::bloom::{RowFilter, RowHash};
@@ -15,9 +16,7 @@ const BLOCK_STRETCH: usize = 4;
 
 pub struct Writer {
     settings: GroupSettings,
-    out: Vec<u8>,
-    /// What comes before the file in `out`.
-    padding: usize,
+    out: PageBuffer,
     block: BlockBuilder,
     index: BlockBuilder,
     packer: Packer,
@@ -30,10 +29,10 @@ pub struct Writer {
 impl Writer {
     /// `expected_bytes` saves the buffer from being copied as it grows.
     pub fn new(settings: GroupSettings, expected_bytes: usize) -> Self {
-        let out = ostraca_model::codec::page_aligned(expected_bytes);
+        let out = PageBuffer::with_capacity(expected_bytes);
         Self {
             settings,
-            padding: out.len(),
+
             out,
             block: BlockBuilder::new(DATA_RESTART_INTERVAL),
             index: BlockBuilder::new(1),
@@ -88,7 +87,7 @@ impl Writer {
         self.finish_block(open_row == Some(self.block.last_key().row));
         let data_bytes = self.written();
         let filter = self.settings.bloom.then(|| RowFilter::new(&self.rows));
-        self.index.finish(|index| Tail::write(&mut self.out, index, filter.as_ref()));
+        self.index.finish(|index| Tail::write(self.out.end(), index, filter.as_ref()));
         let info = FileInfo {
             id,
             bytes: self.written(),
@@ -100,11 +99,11 @@ impl Writer {
             families: self.families,
             as_of,
         };
-        (info, Bytes::from(self.out).slice(self.padding..))
+        (info, self.out.freeze())
     }
 
     fn written(&self) -> u64 {
-        (self.out.len() - self.padding) as u64
+        self.out.content().len() as u64
     }
 
     fn count(&mut self, Entry { key, value }: Entry<'_>, id: FamilyId) {
@@ -124,7 +123,7 @@ impl Writer {
 
     fn finish_block(&mut self, row_continues: bool) {
         let start = self.written();
-        self.block.finish(|block| self.packer.pack(block, &mut self.out));
+        self.block.finish(|block| self.packer.pack(block, self.out.end()));
         let handle = encode_handle(start..self.written(), row_continues);
         self.index.add(Entry { key: self.block.last_key(), value: &handle });
     }

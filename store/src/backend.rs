@@ -47,9 +47,12 @@ pub trait Backend: Send + Sync {
 
     async fn delete(&self, names: &[String]) -> Result<(), Fault>;
 
+    /// Only for [`list_for_checking`](crate::list_for_checking).
     async fn list(&self) -> Result<Vec<(String, u64)>, Fault> {
         Err("this store cannot list".into())
     }
+
+    // The rest are a directory's, and have their contracts on `Store`. A bucket has these answers.
 
     fn get_range_if_at_hand(&self, _name: &str, _range: Range<u64>) -> Option<Bytes> {
         None
@@ -77,7 +80,7 @@ pub trait Backend: Send + Sync {
         &self,
         _name: &str,
         _offset: u64,
-        _: Bytes,
+        _content: Bytes,
         _rival: &str,
     ) -> Result<Outcome, Fault> {
         Err("this store cannot append".into())

@@ -18,10 +18,8 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, UnitWeighter};
 
-use crate::Store;
-
 /// A request for this much takes a bucket no longer than one for a single block.
-const PIECE_BYTES: u64 = 64 << 10;
+pub const PIECE_BYTES: u64 = 64 << 10;
 
 pub struct DiskCache {
     file: File,
@@ -44,13 +42,8 @@ impl Drop for Place {
     }
 }
 
-impl Store {
-    #[must_use]
-    pub fn without_disk_cache(&self) -> Self {
-        Self { disk_cache: None, ..self.clone() }
-    }
-
-    pub fn with_disk_cache(self, folder: &Path, bytes: u64, runtime: &Runtime) -> Result<Self> {
+impl DiskCache {
+    pub fn open(folder: &Path, bytes: u64, runtime: &Runtime) -> Result<Self> {
         let open = || {
             fs::create_dir_all(folder)?;
             let file = File::options()
@@ -78,7 +71,7 @@ impl Store {
             .hot_allocation(0.8)
             .build();
         let options = options.expect("both capacities are set");
-        let cache = DiskCache {
+        Ok(Self {
             file,
             pieces: Cache::with_options(
                 options,
@@ -90,42 +83,10 @@ impl Store {
                 (0..places).rev().map(|place| place * PIECE_BYTES).collect(),
             )),
             runtime: runtime.clone(),
-        };
-        Ok(Self { disk_cache: Some(Arc::new(cache)), ..self })
+        })
     }
 
-    /// Like [`Self::create_unique`], for an object that will be read with [`Self::read_part`].
-    pub async fn create_large(&self, name: &Arc<str>, content: Bytes) -> Result<()> {
-        let unhurried = Self { urgent: self.backend.clone(), ..self.clone() };
-        unhurried.create_unique(name, content.clone()).await?;
-        if let Some(cache) = &self.disk_cache {
-            cache.insert(name, 0, content).await;
-        }
-        Ok(())
-    }
-
-    /// Reads part of an object of `size` bytes that must exist, with one request at most.
-    pub async fn read_part(&self, name: &Arc<str>, size: u64, range: Range<u64>) -> Result<Bytes> {
-        let fetch =
-            async |range| self.read_range(name, range).await?.ok_or_else(|| Error::missing(name));
-        let Some(cache) = &self.disk_cache else { return fetch(range).await };
-        let pieces = range.start / PIECE_BYTES..range.end.div_ceil(PIECE_BYTES);
-        let start = pieces.start * PIECE_BYTES;
-        let whole = match cache.get(name, pieces.clone()).await {
-            Some(whole) => whole,
-            None => {
-                let whole = fetch(start..size.min(pieces.end * PIECE_BYTES)).await?;
-                cache.insert(name, pieces.start, whole.clone()).await;
-                whole
-            }
-        };
-        let wanted = whole.get((range.start - start) as usize..(range.end - start) as usize);
-        wanted.map(Bytes::copy_from_slice).ok_or_else(|| Error::damaged(name, "it is too short"))
-    }
-}
-
-impl DiskCache {
-    async fn get(self: &Arc<Self>, name: &Arc<str>, pieces: Range<u64>) -> Option<Bytes> {
+    pub async fn get(self: &Arc<Self>, name: &Arc<str>, pieces: Range<u64>) -> Option<Bytes> {
         let places: Vec<_> =
             pieces.map(|piece| self.pieces.get(&(name.clone(), piece))).collect::<Option<_>>()?;
         let this = self.clone();
@@ -142,7 +103,7 @@ impl DiskCache {
         self.runtime.blocking(read).await
     }
 
-    async fn insert(self: &Arc<Self>, name: &Arc<str>, first_piece: u64, content: Bytes) {
+    pub async fn insert(self: &Arc<Self>, name: &Arc<str>, first_piece: u64, content: Bytes) {
         let (this, name) = (self.clone(), name.clone());
         let write = move || {
             for (piece, part) in (first_piece..).zip(content.chunks(PIECE_BYTES as usize)) {
@@ -156,5 +117,9 @@ impl DiskCache {
             Some(())
         };
         self.runtime.blocking(write).await;
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.pieces.retain(|(object, _), _| **object != *name);
     }
 }

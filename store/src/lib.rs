@@ -8,8 +8,10 @@ mod backend;
 mod bucket;
 mod directory;
 mod disk_cache;
+mod large;
 mod listing;
 mod open;
+mod page_buffer;
 mod presence;
 mod probe;
 mod test_store;
@@ -28,6 +30,7 @@ pub use backend::Caching;
 use backend::{Backend, Fault, explain};
 pub use listing::list_for_checking;
 pub use open::OpenOptions;
+pub use page_buffer::PageBuffer;
 pub use presence::Presence;
 pub use test_store::{Fate, PutFault, Request, RequestKind, TestStore};
 
@@ -185,12 +188,12 @@ impl Store {
     /// Reads exactly `range` of an immutable object, or `None` if there is no such object.
     pub async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
         let attempt = || {
-            self.traffic.gets.fetch_add(1, Relaxed);
-            self.traffic.get_bytes.fetch_add(range.end - range.start, Relaxed);
+            self.count_get(range.end - range.start);
             self.backend.get_range(name, range.clone(), self.caching)
         };
         match self.retry("read", name, ErrorKind::Unavailable, attempt).await? {
             Some(bytes) if (bytes.len() as u64) < range.end - range.start => {
+                self.close(name);
                 Err(Error::damaged(name, format_args!("it ends before byte {}", range.end)))
             }
             found => Ok(found),
@@ -200,8 +203,7 @@ impl Store {
     /// The same, if that takes no waiting.
     pub fn read_range_if_at_hand(&self, name: &str, range: Range<u64>) -> Option<Bytes> {
         let bytes = self.backend.get_range_if_at_hand(name, range)?;
-        self.traffic.gets.fetch_add(1, Relaxed);
-        self.traffic.get_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.count_get(bytes.len() as u64);
         Some(bytes)
     }
 
@@ -223,6 +225,11 @@ impl Store {
         self.traffic.put_bytes.fetch_add(content.len() as u64, Relaxed);
     }
 
+    fn count_get(&self, bytes: u64) {
+        self.traffic.gets.fetch_add(1, Relaxed);
+        self.traffic.get_bytes.fetch_add(bytes, Relaxed);
+    }
+
     async fn get_once(&self, name: &str) -> Result<Option<Version>, Fault> {
         self.traffic.gets.fetch_add(1, Relaxed);
         let found = self.backend.get(name).await?;
@@ -238,21 +245,20 @@ impl Store {
         kind: ErrorKind,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
-        let mut backoff = Backoff::default();
-        for _ in 1..ATTEMPTS {
-            match attempt().await {
+        let (mut backoff, mut tries) = (Backoff::default(), 0);
+        loop {
+            let fault = match attempt().await {
                 Ok(output) => return Ok(output),
-                Err(fault) => tracing::debug!(name, "retrying a {verb}: {fault}"),
-            }
+                Err(fault) => fault,
+            };
             self.traffic.faults.fetch_add(1, Relaxed);
+            tries += 1;
+            if tries == ATTEMPTS {
+                let (location, why) = (&self.location, explain(&fault));
+                return Err(Error::new(kind, format!("cannot {verb} {name} in {location}: {why}")));
+            }
+            tracing::debug!(name, "retrying a {verb}: {fault}");
             backoff.pause().await;
         }
-        attempt().await.map_err(|fault| {
-            self.traffic.faults.fetch_add(1, Relaxed);
-            Error::new(
-                kind,
-                format!("cannot {verb} {name} in {}: {}", self.location, explain(&fault)),
-            )
-        })
     }
 }

@@ -1,4 +1,5 @@
-//! Holds tablets' callers while the master publishes a bulk load. `manifest/src/load.rs` has the protocol.
+//! Holds tablets' callers while the master publishes a bulk load. `manifest/src/load.rs` has the
+//! protocol.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,7 +11,7 @@ use ostraca_tablet::Service;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::hosted::HostedTablet;
+use crate::hosted::{HostedTablet, tenures};
 use crate::session::Session;
 
 impl Session {
@@ -75,8 +76,4 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn tenures(tablets: &[Arc<HostedTablet>]) -> Tenures {
-    tablets.iter().map(|hosted| hosted.tablet.tenure()).collect()
 }

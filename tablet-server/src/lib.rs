@@ -2,11 +2,12 @@
 //! It does as the master says, and knows nothing of the master's policies.
 
 mod activity;
+mod assignment;
 mod calls;
 mod commands;
+mod figures;
 mod hold;
 mod hosted;
-mod load;
 mod maintenance;
 mod memory;
 mod pipe;
@@ -15,14 +16,14 @@ mod reshape;
 mod service;
 mod session;
 mod table;
+mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ostraca_model::{Error, Incarnation, Result, SessionId};
-use ostraca_proto::MasterLink;
 use ostraca_proto::rows::{LocalServer, Owner};
-use ostraca_runtime::{Budget, Lease, Outbox, Runtime, Task, Timing};
+use ostraca_proto::{MasterLink, Outbox, Timing};
+use ostraca_runtime::{Budget, Lease, Runtime, Task};
 use ostraca_store::Store;
 use parking_lot::RwLock;
 use tonic::Request;
@@ -91,51 +92,6 @@ impl TabletServer {
 
     pub fn outbox(&self) -> &Outbox {
         &self.outbox
-    }
-
-    /// The name, meaning and value of each of its figures, while it has a session.
-    pub fn figures(&self) -> Vec<(&'static str, &'static str, u64)> {
-        let Some(session) = self.session.read().clone() else { return Vec::new() };
-        let tablets = session.tablets();
-        let count = |holds: fn(&hosted::HostedTablet) -> bool| {
-            tablets.iter().filter(|hosted| holds(hosted)).count() as u64
-        };
-        vec![
-            ("tablets", "Tablets on this node", tablets.len() as u64),
-            (
-                "compacting_tablets",
-                "Tablets that are being compacted",
-                count(|hosted| hosted.is_compacting()),
-            ),
-            (
-                "crowded_tablets",
-                "Tablets whose writers are paced until compaction catches up",
-                count(|hosted| {
-                    hosted.is_worth_compacting()
-                        && hosted.tablet.crowding() >= ostraca_tablet::policy::MOST_RUNS
-                }),
-            ),
-            (
-                "memtable_bytes",
-                "Memory in memtables and bulk loads",
-                self.write_budget.used_bytes() as u64,
-            ),
-            (
-                "memtable_limit_bytes",
-                "At this much, writers wait",
-                self.write_budget.limit_bytes() as u64,
-            ),
-            (
-                "log_commits_total",
-                "Batches of writes made durable",
-                session.shared.log.durable_below().0,
-            ),
-            (
-                "failed_jobs_total",
-                "Flushes and compactions that failed",
-                session.failed_jobs.load(Relaxed),
-            ),
-        ]
     }
 
     /// Starts an incarnation that the master has registered. It answers only while `lease` is held.

@@ -8,8 +8,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::access::Caller;
 use ostraca_model::{Result, TableId};
 use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
-use ostraca_proto::{Reply, caller, reply, to_status};
-use ostraca_runtime::{Budget, Charge, Timing, apart};
+use ostraca_proto::{Reply, Timing, caller, reply, to_status};
+use ostraca_runtime::{Budget, Charge, apart};
 use prost::Message;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -106,14 +106,17 @@ impl Pipe {
             tokio::select! {
                 biased;
                 _ = self.session.ended.wait() => self.calls = None,
-                Some(answer) = self.running.join_next() => return Some(answer.expect("a call does not panic").0),
+                Some(answer) = self.running.join_next() => {
+                    return Some(answer.expect("a call does not panic").0);
+                }
                 call = next_call, if self.running.len() < most => match call {
                     Ok(Some(call)) => {
                         if let Some(answer) = self.start(call) {
                             return Some(answer);
                         }
                     }
-                    _ => self.calls = None},
+                    _ => self.calls = None,
+                },
             }
         }
     }

@@ -119,10 +119,7 @@ impl Reading {
 
     async fn fill_page(&mut self, session: &Session) -> Result<()> {
         let Self { table, scan, encoder, prefetching, .. } = self;
-        let now = table
-            .table
-            .snapshot()
-            .map_or_else(|| session.shared.runtime.now_micros(), |s| s.started_micros);
+        let now = table.table.read_time(session.shared.runtime.now_micros());
         let mut has_begun = false;
         while let Some(range) = scan.next_range() {
             let found = table.first_tablet(range, scan.is_reversed());

@@ -15,7 +15,7 @@ use ostraca_proto::control::{Motion, Reshape, ReshapeOrder};
 use ostraca_tablet::Service;
 use tokio::time::timeout;
 
-use crate::hosted::HostedTablet;
+use crate::hosted::{HostedTablet, tenures};
 use crate::session::Session;
 
 /// What may be left for the flush that writers have to wait for.
@@ -25,7 +25,8 @@ const LAST_FLUSH_BYTES: usize = 2 << 20;
 const FIRST_PAUSE_LIMIT: Duration = Duration::from_secs(1);
 
 impl Session {
-    /// Returns false if the tablets are not here, or leave meanwhile, or are busy with another change.
+    /// Returns false if the tablets are not here, or leave meanwhile, or are busy with another
+    /// change.
     pub async fn reshape(self: Arc<Self>, order: ReshapeOrder) -> Result<bool> {
         let Some(old) = self.claim(&order) else { return Ok(false) };
         let outcome = self.carry_out(order.table, &old, order.what).await;
@@ -48,11 +49,12 @@ impl Session {
             Reshape::MoveTo(_) => (Motion::Moving, 1),
             _ => (Motion::Splitting, 1),
         };
-        let meet = |pair: &[Arc<HostedTablet>]| {
-            pair[0].tablet.range().end.as_ref() == Some(&pair[1].tablet.range().start)
+        let meet = |[left, right]: &[Arc<HostedTablet>; 2]| {
+            left.tablet.range().end.as_ref() == Some(&right.tablet.range().start)
         };
         let is_free = old.iter().all(|hosted| hosted.motion() == Motion::Still);
-        let is_fit = old.len() == count && old.windows(2).all(meet) && hosting.closing.is_none();
+        let is_fit =
+            old.len() == count && old.array_windows().all(meet) && hosting.closing.is_none();
         (is_free && is_fit).then(|| {
             old.iter().for_each(|hosted| hosted.set_motion(motion));
             old
@@ -96,8 +98,7 @@ impl Session {
         let _settled = join_all(old.iter().map(|hosted| hosted.publishing.lock())).await;
         let new = successors(old, &what, key.as_ref()).await?;
         old.iter().for_each(|hosted| hosted.retire(Service::Closed(why.clone())));
-        let tenures = old.iter().map(|hosted| hosted.tablet.meta().tenure()).collect();
-        let committed = self.commit(ServerEdit::Reshape { table, old: tenures, new }).await?;
+        let committed = self.commit(ServerEdit::Reshape { table, old: tenures(old), new }).await?;
 
         let mut hosting = self.hosting.write();
         if let Some(table) = hosting.tables.get(&table).map(|hosted| hosted.table.clone()) {
@@ -136,9 +137,7 @@ impl Session {
                 flushed?;
                 let is_clean =
                     tablets.iter().all(|hosted| hosted.tablet.backlog().since_micros.is_none());
-                return is_clean
-                    .then_some(())
-                    .ok_or_else(|| Error::unavailable("the flush was not published"));
+                return is_clean.ok_or_else(|| Error::unavailable("the flush was not published"));
             }
             self.resume(tablets);
             self.flush_ahead(tablets).await?;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use ostraca_manifest::{Committed, ServerEdit, Tenure};
 use ostraca_model::{Error, ErrorKind, FileId, Incarnation, Result, SessionId, Slot, TableId};
 use ostraca_proto::control::{CommitRequest, Opaque};
-use ostraca_proto::{MasterLink, Repeat};
-use ostraca_runtime::{Backoff, Latest, Lease, Outbox, Patience};
+use ostraca_proto::{MasterLink, Outbox, Repeat};
+use ostraca_runtime::{Backoff, Latest, Lease, Patience};
 use ostraca_sstable::Files;
 use ostraca_store::Store;
 use ostraca_tablet::{RowLocks, Service, Shared};
@@ -18,8 +18,8 @@ use ostraca_wal::Log;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, Semaphore, SetOnce};
 
-use crate::hosted::{HostedTablet, JOB_SHARES};
-use crate::load::{Loading, finish_all};
+use crate::assignment::Loading;
+use crate::hosted::{HostedTablet, JOB_SHARES, finish_all};
 use crate::table::HostedTable;
 use crate::{MemoryPlan, TabletServer};
 

@@ -1,13 +1,17 @@
 //! One range of rows: its memtables, merged reads over them and its files, and the rewriting
-//! that flushes and compactions do. It knows nothing of the network or of when to do any of it.
+//! that flushes and compactions do. It knows nothing of the network, and starts no work:
+//! [`policy`] only advises.
+
+// Public for the benchmarks, the fuzzers and the tests of formats.
+pub mod memtable;
+pub mod record;
 
 mod frozen;
 mod lane;
 mod lookup;
-pub mod memtable;
 mod merge;
+mod page;
 pub mod policy;
-pub mod record;
 mod resolver;
 mod rewrite;
 mod row_locks;

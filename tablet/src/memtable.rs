@@ -131,7 +131,7 @@ impl Memtable {
         self.charge.release();
     }
 
-    pub fn drops(&self) -> Vec<RangeDrop> {
+    pub(crate) fn drops(&self) -> Vec<RangeDrop> {
         self.drops.read().clone()
     }
 

@@ -1,9 +1,9 @@
 //! Memtables and files as one sorted sequence of entries, within a range of rows.
 
-use crate::lane::LaneCursor;
 use bytes::Bytes;
 use ostraca_model::{Entry, Key, Result, RowRange};
 
+use crate::lane::LaneCursor;
 use crate::memtable::MemtableCursor;
 
 /// A skip usually ends within a few entries, and stepping over those is cheaper than a search.

@@ -85,7 +85,7 @@ pub enum Change<'a> {
     Drop(RowRange, SeqNo),
 }
 
-pub fn first_seq(record: &[u8]) -> Result<SeqNo, Malformed> {
+pub(crate) fn first_seq(record: &[u8]) -> Result<SeqNo, Malformed> {
     Reader(record).seq()
 }
 

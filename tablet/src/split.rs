@@ -33,7 +33,7 @@ impl Tablet {
     /// The tablet's files, as two tablets of which the second starts at `key`.
     pub async fn halves(&self, key: &Bytes, is_pinned: bool) -> Result<Vec<TabletMeta>> {
         let (meta, outlines) = self.outlines().await?;
-        let bytes_within = |file: &FileInfo, range: &RowRange| match range.covers(&file.rows()) {
+        let bytes_within = |file: &FileInfo, range: &RowRange| match range.covers(&file.span()) {
             true => file.bytes,
             false => outlines[&file.id].landmarks(range).iter().map(|(_, bytes)| bytes).sum(),
         };

@@ -56,7 +56,8 @@ impl Stored {
 }
 
 impl View {
-    /// A cursor for each lane that can affect a read of `scope` in `rows`, over just the files that can.
+    /// A cursor for each lane that can affect a read of `scope` in `rows`, over just the files that
+    /// can.
     pub fn cursors(&self, scope: &Scope, rows: &RowRange) -> Vec<LaneCursor> {
         let touches = |lane: &Lane| {
             let ends = lane.files.first().zip(lane.files.last());

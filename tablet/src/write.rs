@@ -7,8 +7,8 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::sync::Arc;
 
-use crate::lane::LaneCursor;
 use bytes::Bytes;
 use ostraca_model::filter::{Filter, Scope};
 use ostraca_model::{
@@ -16,6 +16,7 @@ use ostraca_model::{
     RowSink, Schema, SeqNo, TimeRange, limits,
 };
 
+use crate::lane::LaneCursor;
 use crate::lookup::Lookup;
 use crate::record::RecordBuilder;
 use crate::resolver::Resolver;
@@ -48,10 +49,7 @@ impl Tablet {
         let now = self.shared.runtime.now_micros();
         let mut record = RecordBuilder::with_capacity(rows.iter().map(|row| size(row)).sum());
         for row in rows {
-            record.start_row(row.row);
-            row.mutations
-                .iter()
-                .try_for_each(|mutation| encode(&mut record, mutation, schema, now))?;
+            encode_row(&mut record, row, schema, now)?;
         }
         let keys: Vec<&[u8]> = rows.iter().map(|row| &row.row[..]).collect();
         let _shared = self.shared.row_locks.shared(&keys).await;
@@ -146,13 +144,11 @@ impl Tablet {
     async fn write_locked(&self, row: &RowMutation<'_>, schema: &Schema) -> Result<Receipt> {
         let now = self.shared.runtime.now_micros();
         let mut record = RecordBuilder::with_capacity(size(row));
-        record.start_row(row.row);
         if !row.reads_row() {
-            row.mutations
-                .iter()
-                .try_for_each(|mutation| encode(&mut record, mutation, schema, now))?;
+            encode_row(&mut record, row, schema, now)?;
             return self.commit(record);
         }
+        record.start_row(row.row);
         let aggregated = row.mutations.iter().filter_map(|mutation| match mutation {
             Mutation::Aggregate { family, .. } => Some(*family),
             _ => None,
@@ -202,7 +198,7 @@ impl Tablet {
         families: impl Iterator<Item = &'a str>,
         tokens: bool,
         schema: &Schema,
-    ) -> Result<(std::sync::Arc<View>, Vec<LaneCursor>)> {
+    ) -> Result<(Arc<View>, Vec<LaneCursor>)> {
         let named = families.map(|name| schema.family(name));
         let all = named.chain(tokens.then(|| Ok(Family::tokens())));
         let scope = Scope::of_families(all.map(|family| Ok(family?.id)).collect::<Result<_>>()?);
@@ -225,6 +221,17 @@ async fn lookup<'a>(
 
 fn size(row: &RowMutation) -> usize {
     row.bytes() + FRAMING_BYTES * (1 + row.mutations.len())
+}
+
+/// Adds a row whose mutations do not depend on it.
+fn encode_row(
+    record: &mut RecordBuilder,
+    row: &RowMutation,
+    schema: &Schema,
+    now: i64,
+) -> Result<()> {
+    record.start_row(row.row);
+    row.mutations.iter().try_for_each(|mutation| encode(record, mutation, schema, now))
 }
 
 /// Adds a mutation that does not depend on the row.

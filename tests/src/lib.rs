@@ -57,8 +57,7 @@ impl Sim {
                 store: self.store.clone(),
                 settings: self.settings.clone(),
             };
-            let output =
-                tokio::time::timeout(Duration::from_secs(30 * 86_400), life(machine)).await;
+            let output = tokio::time::timeout(Duration::from_hours(720), life(machine)).await;
             self.now_micros = runtime.now_micros();
             output.expect("the test hung")
         });

@@ -131,7 +131,7 @@ fn the_splits_together_are_one_scan_wherever_the_cuts_fall() {
                 after_blocks.flat_map(|Binary(end)| [end.slice(..end.len() - 1), end]).collect(),
                 files
                     .flat_map(|file| {
-                        [file.first_row.clone(), file.last_row.clone(), file.rows().end.unwrap()]
+                        [file.first_row.clone(), file.last_row.clone(), file.span().end.unwrap()]
                     })
                     .collect(),
                 snapshot.tablets.iter().map(|tablet| tablet.range.start.clone()).collect(),
@@ -213,7 +213,7 @@ fn a_snapshot_lasts_while_it_is_used_and_no_longer() {
             sleep(Duration::from_secs(70)).await;
             assert_eq!(read(&flight, &plan.splits[0]).await.unwrap().len(), 10);
         }
-        sleep(Duration::from_secs(120)).await;
+        sleep(Duration::from_mins(2)).await;
         assert!(
             read(&flight, &plan.splits[0]).await.unwrap_err().to_string().contains("has expired")
         );
@@ -432,7 +432,7 @@ fn failed_aborted_and_abandoned_loads_leave_nothing() {
             ErrorKind::NotFound
         );
         aborted.abort().await.unwrap();
-        sleep(Duration::from_secs(25 * 3600)).await;
+        sleep(Duration::from_hours(25)).await;
         for (loading, part) in [aborted, abandoned].iter().zip(parts) {
             assert!(loading.write(&good).await.is_err());
             assert_eq!(

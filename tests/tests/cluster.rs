@@ -15,7 +15,7 @@ use ostraca_tests::{Live, Machine, Sim, all_rows, contents, fill, key};
 use tokio::time::{Instant, sleep};
 
 const LEASE: Duration = Duration::from_secs(3);
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 
 async fn start<const N: usize>(machine: &Machine, hosts: [Host; N]) -> [Live; N] {
     let mut nodes = Vec::new();

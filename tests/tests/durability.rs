@@ -67,7 +67,7 @@ fn whatever_was_acknowledged_or_read_survives_a_power_cut() {
                     assert!(found.get(row) >= Some(counter), "seed {seed}: {row:?} lost {counter}");
                 }
                 let write = async |row: Bytes| {
-                    for counter in found.get(&row).map_or(0, |last| last + 1).. {
+                    for counter in found.get(&row).map_or(0, |last| last + 1)..u64::MAX {
                         let value = Bytes::from(counter.to_be_bytes().repeat(40));
                         let cells = ["f", "g"]
                             .map(|family| mutations::set(family, "q", 1000, value.clone()));
@@ -111,12 +111,12 @@ fn whatever_was_acknowledged_or_read_survives_a_power_cut() {
 #[test]
 fn a_write_is_neither_answered_nor_readable_until_it_is_synced() {
     let mut sim = Sim::new(0);
-    sim.settings.lease = Some(Duration::from_secs(600));
+    sim.settings.lease = Some(Duration::from_mins(10));
     sim.run(async |live| {
         let table = live.create("t", &["f"]).await;
         put(&table, "synced", "1").await.unwrap();
-        live.store.set_sync_delay(Duration::from_secs(3600));
-        assert!(timeout(Duration::from_secs(60), put(&table, "unsynced", "2")).await.is_err());
+        live.store.set_sync_delay(Duration::from_hours(1));
+        assert!(timeout(Duration::from_mins(1), put(&table, "unsynced", "2")).await.is_err());
         assert_eq!(contents(&table).await, ["synced f:q=1"]);
         // A conditional write may rest on the pending one, so it waits even when it writes nothing.
         let check = table.check_and_mutate(
@@ -125,7 +125,7 @@ fn a_write_is_neither_answered_nor_readable_until_it_is_synced() {
             vec![],
             vec![mutations::delete_row()],
         );
-        assert!(timeout(Duration::from_secs(60), check).await.is_err());
+        assert!(timeout(Duration::from_mins(1), check).await.is_err());
     });
     assert_eq!(sim.unsynced_lost, 1);
     sim.store.set_sync_delay(SYNC);
@@ -223,9 +223,9 @@ fn a_token_stops_a_repeat_across_deletes_flushes_and_restarts_for_fifteen_minute
         assert_eq!(add_five(&table).await, five);
         table.mutate("row", vec![mutations::delete_row()]).await.unwrap();
         table.compact(true).await.unwrap();
-        sleep(Duration::from_secs(14 * 60)).await;
+        sleep(Duration::from_mins(14)).await;
         assert!(add_five(&table).await.is_empty());
-        sleep(Duration::from_secs(3 * 60)).await;
+        sleep(Duration::from_mins(3)).await;
         assert_eq!(add_five(&table).await, five);
     });
 }

@@ -7,12 +7,12 @@ use futures::future::join_all;
 use ostraca_client::{Query, mutations};
 use ostraca_model::{ErrorKind, FamilySettings, VersionRule};
 use ostraca_proto::admin::{DeleteTableRequest, UndeleteTableRequest};
-use ostraca_proto::v1::{CreateSnapshotRequest, SnapshotRequest, TableRequest};
+use ostraca_proto::v1::{CreateSnapshotRequest, DiscardFileRequest, SnapshotRequest, TableRequest};
 use ostraca_store::{PutFault, RequestKind};
 use ostraca_tests::{HOUR_MICROS, Live, Sim, all_rows, fill, key, noise};
 use tokio::time::sleep;
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 fn stored_bytes(live: &Live) -> usize {
     live.store.objects().values().map(|content| content.len()).sum()
@@ -243,6 +243,24 @@ fn a_damaged_file_does_not_stop_newer_ones_from_being_merged() {
         assert!(live.status(&table).await.most_runs <= 8);
         assert_eq!(table.read(Query::keys([key(150)])).await.unwrap().len(), 1);
         assert_eq!(table.compact(true).await.unwrap_err().kind(), &ErrorKind::DataLoss);
+    });
+}
+
+#[test]
+fn expired_cells_are_shed_again_once_a_damaged_file_is_discarded() {
+    Sim::new(0).run(async |live| {
+        let families = [("f", with_rule(VersionRule::MaxAgeMicros(HOUR_MICROS)))];
+        let table = live.client.create_table("t", &families, vec![]).await.unwrap();
+        for _ in 0..5 {
+            fill(&table, 0..100, "f", live.runtime.now_micros() / 1000 * 1000, 1000).await;
+            table.flush().await.unwrap();
+            live.store.tamper("data/1-0.sst", Some("damaged".into()));
+            sleep(Duration::from_secs(10)).await;
+        }
+        let request = DiscardFileRequest { table: table.name(), file: "data/1-0.sst".into() };
+        live.client.admin().discard_file(request).await.unwrap();
+        sleep(2 * HOUR).await;
+        assert!(stored_bytes(&live) < 20_000);
     });
 }
 

@@ -16,27 +16,27 @@ use ostraca_client::mutations::{self, MutateRowsEntry, TimestampRange};
 use ostraca_client::{Cell, Client, Query, Row, RowRange};
 use ostraca_model::{Error, ErrorKind, limits};
 use ostraca_proto::admin::create_table_request::Split;
+use ostraca_proto::admin::table::View;
 use ostraca_proto::admin::{self, CreateTableRequest, GetTableRequest};
 use ostraca_proto::data::SampleRowKeysRequest;
-use ostraca_proto::{from_status, routed};
+use ostraca_proto::{answered, from_status, routed};
 use ostraca_runtime::Patience;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 /// How long it goes on trying without progress.
-const OUTAGE: Duration = Duration::from_secs(60);
+const OUTAGE: Duration = Duration::from_mins(1);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const REQUEST_BYTES: usize = 4 << 20;
 /// Cloud Bigtable takes no more.
 const INITIAL_SPLITS: usize = 100;
-const SCHEMA_VIEW: i32 = 2;
-
 pub struct Side {
     /// Tells this copy's progress from another's.
     pub endpoint: String,
     /// A table's id. The source may be `TABLE@SNAPSHOT`.
     pub table: String,
-    /// Returns clients for data and for administration. It is called again when a token has expired.
+    /// Returns clients for data and for administration. It is called again after a failure, as a
+    /// token may have expired.
     pub connect: Box<dyn Fn() -> Result<(Client, Client)>>,
 }
 
@@ -59,6 +59,8 @@ struct State {
 }
 
 struct Running<'a> {
+    /// Clients that have not failed, for the next stretch.
+    idle: RefCell<Vec<(Client, Client)>>,
     copy: &'a Copy,
     schema: admin::Table,
     state: RefCell<State>,
@@ -88,8 +90,13 @@ impl Copy {
         let splits = state.left.iter().flatten().map(|(start, _)| start.0.clone()).collect();
         let count = state.left.len();
         self.progress.set_position(state.rows);
-        let running =
-            Running { copy: self, schema, state: state.into(), saved: Instant::now().into() };
+        let running = Running {
+            idle: RefCell::default(),
+            copy: self,
+            schema,
+            state: state.into(),
+            saved: Instant::now().into(),
+        };
         // First, so that a table which this copy has made is never taken for someone else's.
         running.save()?;
         if is_new
@@ -129,22 +136,20 @@ impl Copy {
             &table_name.clone(),
             SampleRowKeysRequest { table_name, ..Default::default() },
         );
-        let samples = from.data().sample_row_keys(request).await.map_err(from_status)?.into_inner();
-        let mut starts: Vec<Bytes> =
+        let samples = answered(from.data().sample_row_keys(request).await)?;
+        let starts: Vec<Bytes> =
             samples.map_ok(|sample| sample.row_key).map_err(from_status).try_collect().await?;
-        starts.push(Bytes::new());
-        starts.sort();
-        starts.dedup();
-        let ends = starts.iter().skip(1).cloned().map(|end| Some(Binary(end))).chain([None]);
-        let left = starts.iter().cloned().map(Binary).zip(ends).map(Some).collect();
+        let stretch = |RowRange { start, end }| Some((Binary(start), end.map(Binary)));
+        let left = RowRange::tiling(starts).map(stretch).collect();
         Ok(State { sides, rows: 0, left })
     }
 }
 
 async fn get_table(admin: &Client, id: &str) -> Result<admin::Table, Error> {
     let name = admin.table(id).name();
-    let request = routed("name", &name.clone(), GetTableRequest { name, view: SCHEMA_VIEW });
-    Ok(admin.table_admin().get_table(request).await.map_err(from_status)?.into_inner())
+    let request =
+        routed("name", &name.clone(), GetTableRequest { name, view: View::SchemaView.into() });
+    answered(admin.table_admin().get_table(request).await)
 }
 
 async fn create_table(
@@ -179,14 +184,23 @@ impl Running<'_> {
         let (mut patience, mut failed_at) = (Patience::new(OUTAGE), None);
         loop {
             let Some((start, end)) = self.state.borrow().left[at].clone() else { return Ok(()) };
-            let clients = ((self.copy.from.connect)()?.0, (self.copy.to.connect)()?.0);
+            let kept = self.idle.borrow_mut().pop();
+            let clients = match kept {
+                Some(clients) => clients,
+                None => ((self.copy.from.connect)()?.0, (self.copy.to.connect)()?.0),
+            };
             let range = RowRange { start: start.0, end: end.map(|end| end.0) };
-            let Err(error) = self.copy_range(at, range, clients).await else { continue };
+            let Err(error) = self.copy_range(at, range, clients.clone()).await else {
+                self.idle.borrow_mut().push(clients);
+                continue;
+            };
             let left = self.state.borrow().left[at].clone();
             if failed_at.replace(left.clone()) != Some(left) {
                 patience.restart();
             }
-            let may_pass = error.is_transient() || *error.kind() == ErrorKind::Unauthenticated;
+            // Cloud Bigtable ends a slow reader's stream with ABORTED, which arrives as `Fenced`.
+            let may_pass = error.is_transient()
+                || matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::Fenced);
             ensure!(may_pass && patience.pause().await, error);
         }
     }

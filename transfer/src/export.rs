@@ -12,9 +12,8 @@ use indicatif::ProgressBar;
 use ostraca_batch::request::{Planned, Scan};
 use ostraca_batch::{Jobs, Memory, Plan};
 use ostraca_manifest::{Follower, TableEntry};
-use ostraca_model::codec::page_aligned;
 use ostraca_runtime::{Budget, Runtime, Task};
-use ostraca_store::{Caching, Outcome, Store};
+use ostraca_store::{Caching, Outcome, PageBuffer, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::format::CellFile;
@@ -138,12 +137,12 @@ impl Export {
         let (mut storing, mut has_ended) = (None, false);
         while !has_ended {
             let (mut file, mut cells) = (self.new_file()?, 0);
-            while file.0.size_bytes() < FILE_BYTES {
+            while file.size_bytes() < FILE_BYTES {
                 let Some(batch) = batches.try_next().await? else {
                     has_ended = true;
                     break;
                 };
-                file.0.write(&batch)?;
+                file.write(&batch)?;
                 cells += batch.num_rows() as u64;
                 let step = bytes_left.min(ostraca_batch::BATCH_BYTES as u64);
                 bytes_left -= step;
@@ -159,23 +158,19 @@ impl Export {
         Ok(files)
     }
 
-    /// A file, and the padding before it in its buffer.
-    fn new_file(&self) -> Result<(CellFile, usize)> {
-        let buffer = page_aligned(FILE_BYTES / 8 * 9);
-        let padding = buffer.len();
-        Ok((CellFile::new(self.format, buffer)?, padding))
+    fn new_file(&self) -> Result<CellFile> {
+        CellFile::new(self.format, PageBuffer::with_capacity(FILE_BYTES / 8 * 9))
     }
 
     fn store(
         &self,
         split: usize,
         piece: usize,
-        (file, padding): (CellFile, usize),
+        file: CellFile,
         cells: u64,
     ) -> Result<Task<Result<Listed>>> {
         let name = format!("part-{split:05}-{piece:04}.{}", self.format.extension());
-        let (store, content) =
-            (self.destination.clone(), Bytes::from(file.finish()?).slice(padding..));
+        let (store, content) = (self.destination.clone(), file.finish()?.freeze());
         let listed = Listed { name, bytes: content.len() as u64, cells };
         Ok(Task::spawn(async move { create(&store, &listed.name, content).await.map(|()| listed) }))
     }

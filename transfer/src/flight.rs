@@ -13,13 +13,13 @@ use ostraca_client::Client;
 use ostraca_model::{Error, Incarnation, Result};
 use ostraca_proto::flight::flight_service_client::FlightServiceClient;
 use ostraca_proto::flight::{FlightData, FlightDescriptor, Ticket};
-use ostraca_proto::{Channel, from_status};
+use ostraca_proto::{Channel, answered, from_status};
 use ostraca_runtime::Patience;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tonic::Streaming;
 
 /// How long a call that is safe to repeat waits for its node to come back.
-const OUTAGE: Duration = Duration::from_secs(60);
+const OUTAGE: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Flight(FlightServiceClient<Channel>);
@@ -40,7 +40,7 @@ impl Flight {
 
     pub async fn plan(&self, scan: &Scan) -> Result<(Planned, Plan)> {
         let command = FlightDescriptor::for_command(to_json(scan));
-        let info = self.0.clone().get_flight_info(command).await.map_err(from_status)?.into_inner();
+        let info = answered(self.0.clone().get_flight_info(command).await)?;
         let tickets = info.endpoints.into_iter().filter_map(|endpoint| endpoint.ticket);
         let splits = tickets.map(|ticket| from_json(&ticket.bytes)).collect::<Result<_>>()?;
         Ok((from_json(&info.app_metadata)?, Plan { splits, bytes: info.total_bytes as u64 }))
@@ -102,7 +102,7 @@ impl Flight {
         let all =
             stream::iter([FlightData { descriptor, ..FlightData::default() }]).chain(messages);
         let write = async {
-            let results = self.0.clone().do_put(all).await.map_err(from_status)?.into_inner();
+            let results = answered(self.0.clone().do_put(all).await)?;
             only_result(results).await
         };
         tokio::select! {
@@ -139,10 +139,7 @@ impl Flight {
     }
 
     pub async fn act<T: DeserializeOwned>(&self, action: &Action) -> Result<T> {
-        only_result(
-            self.0.clone().do_action(action.encode()).await.map_err(from_status)?.into_inner(),
-        )
-        .await
+        only_result(answered(self.0.clone().do_action(action.encode()).await)?).await
     }
 }
 

@@ -12,6 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use ostraca_batch::cell_schema;
 use ostraca_model::Cell;
 use ostraca_model::text::write_escaped;
+use ostraca_store::PageBuffer;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -60,14 +61,13 @@ impl Format {
 
 /// A file of cells, in memory.
 pub(crate) enum CellFile {
-    Parquet(Box<ArrowWriter<Vec<u8>>>),
-    Jsonl(Vec<u8>),
-    Delimited(Box<csv::Writer<Vec<u8>>>),
+    Parquet(Box<ArrowWriter<PageBuffer>>),
+    Jsonl(PageBuffer),
+    Delimited(Box<csv::Writer<PageBuffer>>),
 }
 
 impl CellFile {
-    /// The file is added to `out`.
-    pub fn new(format: Format, out: Vec<u8>) -> Result<Self> {
+    pub fn new(format: Format, out: PageBuffer) -> Result<Self> {
         Ok(match format {
             Format::Jsonl => Self::Jsonl(out),
             Format::Csv | Format::Tsv => {
@@ -96,7 +96,7 @@ impl CellFile {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match self {
             Self::Parquet(writer) => writer.write(batch)?,
-            Self::Jsonl(out) => cells(batch).for_each(|cell| write_cell_json(out, &cell)),
+            Self::Jsonl(out) => cells(batch).for_each(|cell| write_cell_json(out.end(), &cell)),
             Self::Delimited(writer) => {
                 let mut field = Vec::new();
                 for Cell { row, family, qualifier, timestamp, value, .. } in cells(batch) {
@@ -117,16 +117,16 @@ impl CellFile {
     pub fn size_bytes(&self) -> usize {
         match self {
             Self::Parquet(writer) => writer.bytes_written() + writer.in_progress_size(),
-            Self::Jsonl(out) => out.len(),
-            Self::Delimited(writer) => writer.get_ref().len(),
+            Self::Jsonl(out) => out.content().len(),
+            Self::Delimited(writer) => writer.get_ref().content().len(),
         }
     }
 
-    pub fn finish(self) -> Result<Vec<u8>> {
+    pub fn finish(self) -> Result<PageBuffer> {
         Ok(match self {
             Self::Parquet(writer) => writer.into_inner()?,
             Self::Jsonl(out) => out,
-            Self::Delimited(writer) => writer.into_inner()?,
+            Self::Delimited(writer) => writer.into_inner().map_err(|error| error.into_error())?,
         })
     }
 }

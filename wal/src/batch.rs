@@ -15,16 +15,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ostraca_model::codec::{
-    Format, Malformed, Reader, page_aligned, put_checksum, put_sized, put_varint, strip_checksum,
-    varint_bytes,
+    Format, Malformed, Reader, put_checksum, put_sized, put_varint, strip_checksum, varint_bytes,
 };
 use ostraca_model::{Commit, Error, Incarnation, Result, Slot, slot_name};
+use ostraca_store::PageBuffer;
 
 use crate::sectors;
 
 const BATCH: Format = Format { name: "log batch", magic: *b"OLOG", version: 1 };
-pub(crate) const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
-pub(crate) const GAP: Format = Format { name: "log gap", magic: *b"OGAP", version: 1 };
+pub const SEAL: Format = Format { name: "log seal", magic: *b"OSEA", version: 1 };
+pub const GAP: Format = Format { name: "log gap", magic: *b"OGAP", version: 1 };
 
 const LONGEST_VARINT: usize = 10;
 
@@ -34,7 +34,7 @@ pub fn is_seal(start: &[u8]) -> bool {
 }
 
 /// A seal or a gap.
-pub(crate) fn encode_notice(format: Format, log: Incarnation, slot: Slot) -> Bytes {
+pub fn encode_notice(format: Format, log: Incarnation, slot: Slot) -> Bytes {
     let mut out = Vec::new();
     format.wrap(&mut out, |out| [log.0, slot.0].into_iter().for_each(|n| put_varint(out, n)));
     out.into()
@@ -65,30 +65,31 @@ impl Batch {
             put_varint(&mut index, size as u64);
             total += size;
         }
-        let mut out = page_aligned(Format::ENVELOPE_BYTES + 4 + index.len() + total);
-        let padding = out.len();
-        BATCH.wrap(&mut out, |out| {
+        let mut buffer =
+            PageBuffer::with_capacity(Format::ENVELOPE_BYTES + 4 + index.len() + total);
+        let out = buffer.end();
+        BATCH.wrap(out, |out| {
             out.extend_from_slice(&(index.len() as u32).to_le_bytes());
             out.extend_from_slice(&index);
         });
         for section in sections() {
             let start = out.len();
-            section.iter().for_each(|(_, record)| put_sized(&mut out, record));
-            put_checksum(&mut out, start);
+            section.iter().for_each(|(_, record)| put_sized(out, record));
+            put_checksum(out, start);
         }
-        Bytes::from(out).slice(padding..)
+        buffer.freeze()
     }
 }
 
 /// Reads one slot's batches.
-pub(crate) struct SlotReader<'a, F> {
+pub struct SlotReader<'a, F> {
     pub log: Incarnation,
     pub slot: Slot,
     pub wanted: &'a F,
 }
 
 #[derive(Default)]
-pub(crate) struct Contents {
+pub struct Contents {
     /// `None` for a gap.
     pub commits: Option<Range<u64>>,
     /// Copies of the wanted streams.
@@ -118,18 +119,16 @@ impl<F: Fn(u64) -> bool> SlotReader<'_, F> {
             .split_at_checked(Format::ENVELOPE_BYTES + 4 + u32::from_le_bytes(index_size) as usize)
             .ok_or_else(|| Error::damaged(name, "it is cut short"))?;
         let mut index = Reader(&BATCH.unwrap(name, envelope)?[4..]);
-        match [index.varint(), index.varint(), index.varint()] {
-            [Ok(log), Ok(slot), Ok(commit)]
-                if (log, slot) == (self.log.0, self.slot.0)
-                    && contents.commits.get_or_insert(commit..commit).end == commit =>
-            {
-                contents
-                    .commits
-                    .iter_mut()
-                    .for_each(|commits| commits.end = commit.wrapping_add(1));
-            }
-            _ => return Err(Error::damaged(name, "it belongs in another place")),
+        let misplaced = || Error::damaged(name, "it belongs in another place");
+        let [Ok(log), Ok(slot), Ok(commit)] = [index.varint(), index.varint(), index.varint()]
+        else {
+            return Err(misplaced());
+        };
+        let commits = contents.commits.get_or_insert(commit..commit);
+        if (log, slot, commit) != (self.log.0, self.slot.0, commits.end) {
+            return Err(misplaced());
         }
+        commits.end = commit.wrapping_add(1);
         self.add_sections(index, Reader(sections), &mut contents.batch)
             .map_err(|fault| Error::damaged(name, fault))
     }
@@ -150,6 +149,6 @@ impl<F: Fn(u64) -> bool> SlotReader<'_, F> {
                 }
             }
         }
-        sections.0.iter().all(|&padding| padding == 0).then_some(()).ok_or(Malformed)
+        sections.0.iter().all(|&padding| padding == 0).ok_or(Malformed)
     }
 }

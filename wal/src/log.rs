@@ -20,7 +20,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::select_ok;
 use futures::stream::FuturesOrdered;
-use ostraca_model::{Commit, Error, ErrorKind, Incarnation, Result, Slot, slot_name};
+use ostraca_model::{Commit, Error, Incarnation, Result, Slot, slot_name};
 use ostraca_runtime::Backoff;
 use ostraca_store::{Caching, Outcome, Store};
 use parking_lot::Mutex;
@@ -157,7 +157,7 @@ impl Log {
             }
             if let Some(trouble) = &*self.shared.trouble.lock() {
                 let message = format!("the write may or may not be stored: {trouble}");
-                return Err(Error::new(ErrorKind::Unknown, message));
+                return Err(Error::unknown(message));
             }
             changed.await;
         }
@@ -194,7 +194,8 @@ impl Shared {
                 biased;
                 Some((commit, open_slot, outcome)) = in_flight.next() => {
                     if outcome == Outcome::Lost {
-                        let error = Error::fenced(format!("another server has sealed log {}", self.id));
+                        let why = format!("another server has sealed log {}", self.id);
+                        let error = Error::fenced(why);
                         self.report(Some(error.clone()));
                         self.fenced.set(error).ok();
                         return;

@@ -11,7 +11,7 @@
 //! ```
 
 use bytes::Bytes;
-use ostraca_model::codec::page_aligned;
+use ostraca_store::PageBuffer;
 
 pub const SECTOR_BYTES: usize = 512;
 const PAYLOAD_BYTES: usize = SECTOR_BYTES - 1;
@@ -32,17 +32,15 @@ pub fn framed_bytes(batch_bytes: usize) -> usize {
 /// Blank sectors follow, up to `least_bytes`.
 pub fn frame(batch: &[u8], least_bytes: usize) -> Bytes {
     let bytes = framed_bytes(batch.len()).max(least_bytes);
-    let mut buffer = page_aligned(bytes);
-    let padding = buffer.len();
-    buffer.resize(padding + bytes, 0);
-    let out = &mut buffer[padding..];
+    let mut buffer = PageBuffer::zeroed(bytes);
+    let out = buffer.content_mut();
     for (sector, part) in out.chunks_mut(SECTOR_BYTES).zip(batch.chunks(PAYLOAD_BYTES)) {
         sector[0] = MIDDLE;
         sector[1..=part.len()].copy_from_slice(part);
     }
     out[0] |= STARTS;
     out[framed_bytes(batch.len()) - SECTOR_BYTES] |= ENDS;
-    Bytes::from(buffer).slice(padding..)
+    buffer.freeze()
 }
 
 /// The whole batches, with their padding. One that a power cut tore is left out.

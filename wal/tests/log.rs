@@ -54,7 +54,7 @@ async fn a_lone_write_takes_one_round_trip_and_an_idle_log_writes_nothing() {
     let started = Instant::now();
     write(&log, "a").await.unwrap();
     assert_eq!(started.elapsed(), ROUND_TRIP);
-    sleep(Duration::from_secs(60)).await;
+    sleep(Duration::from_mins(1)).await;
     assert_eq!(puts(&store), 1);
 }
 

@@ -118,7 +118,8 @@ pub struct Effort {
     /// Rows of about 1,000 bytes
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
     pub rows: u64,
-    /// A repeat that has not gone through the rows by then is measured on what it has done, unless it writes them in batches
+    /// A repeat that has not gone through the rows by then is measured on what it has done, unless
+    /// it writes them in batches
     #[arg(long, default_value_t = 10.0)]
     pub seconds: f64,
     /// Each figure is the median of this many

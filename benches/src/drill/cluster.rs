@@ -17,7 +17,7 @@ use super::Settings;
 use crate::driver::connect;
 
 /// Far longer than any recovery should take, so that reaching it means a hang.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_mins(2);
 
 pub struct Cluster {
     binary: PathBuf,

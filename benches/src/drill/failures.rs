@@ -58,7 +58,8 @@ pub async fn kill(cluster: &mut Cluster, master_first: bool, backlog: u64) -> Re
         status_when(&gateway, "one server", |status| is_settled(status, 2)).await?;
         driver::scan(&bulk, 0..backlog).await?;
         Ok(format!(
-            "every tablet writable after {first_pause}, and after the second kill {second_pause:.2?}"
+            "every tablet writable after {first_pause}, and after the second kill \
+             {second_pause:.2?}"
         ))
     };
     Ok(format!("{}; {}", traffic.during(drill).await?, traffic.summary()))
@@ -127,7 +128,8 @@ pub async fn masterless(cluster: &mut Cluster) -> Result<String> {
             driver::scan(&moved, 0..ROWS / 2 + 100)
         )?;
         Ok(format!(
-            "slowest write in 12 s with no master {slowest:.2?}; the next master finished a split and a move"
+            "slowest write in 12 s with no master {slowest:.2?}; the next master finished a split \
+             and a move"
         ))
     };
     Ok(format!("{}; {}", traffic.during(drill).await?, traffic.summary()))

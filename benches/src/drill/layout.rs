@@ -61,7 +61,8 @@ pub async fn growth(cluster: &mut Cluster) -> Result<String> {
         "the split made files"
     );
     Ok(format!(
-        "100 MB became {:?} tablets, and {:?} within {joining:.1?} of starting a node; a split wrote {written} bytes",
+        "100 MB became {:?} tablets, and {:?} within {joining:.1?} of starting a node; a split \
+         wrote {written} bytes",
         shares(&two),
         shares(&three)
     ))
@@ -98,7 +99,8 @@ pub async fn pauses(cluster: &mut Cluster) -> Result<String> {
             format!("{:.0?} / {:.0?}", pauses[ROUNDS / 2], pauses[ROUNDS - 1])
         });
         Ok(format!(
-            "slowest write, median / worst of {ROUNDS}: split {split}, move {moved}, move and merge {merged}"
+            "slowest write, median / worst of {ROUNDS}: split {split}, move {moved}, move and \
+             merge {merged}"
         ))
     };
     traffic.during(drill).await

@@ -1,9 +1,9 @@
 //! `put`, `increment`, `get`, `scan`, `count` and `delete`.
+
 use std::io::{IsTerminal, Write, stdout};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
 use ostraca_client::{Client, Filter, Query, mutations};

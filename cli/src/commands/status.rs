@@ -27,7 +27,8 @@ impl Status {
         let (status, listing) = (client.status(self.tablets).await?, self.listing);
         if self.json {
             let mut object = json!(status);
-            object["tablets"] = status.tablets.iter().map(TabletStatus::to_json).collect::<Value>();
+            object["tablets"] =
+                status.tablets.iter().map(ostraca_gateway::tablet_json).collect::<Value>();
             return Ok(writeln!(stdout(), "{object:#}")?);
         }
         let note = |text: &str| {

@@ -9,11 +9,11 @@ use ostraca_manifest::Follower;
 use ostraca_model::ErrorKind;
 use ostraca_proto::v1::{CreateTokenRequest, Grant, ListTokensRequest, RevokeTokenRequest, Token};
 use ostraca_runtime::Runtime;
-use ostraca_store::{OpenOptions, Store};
+use ostraca_store::Store;
 
-use crate::check::open_existing;
 use crate::confirm::Consent;
 use crate::listing::{Field, Listing};
+use crate::stores::{Credentials, open_existing};
 
 #[derive(clap::Args)]
 pub struct Tokens {
@@ -22,9 +22,8 @@ pub struct Tokens {
     /// Work on this store rather than through a server, as the first token needs
     #[arg(long, global = true, value_name = "URL|DIR")]
     store: Option<String>,
-    /// Let a bucket's client get credentials from this machine's metadata service
-    #[arg(long, global = true, env = "OSTRACA_INSTANCE_CREDENTIALS")]
-    instance_credentials: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 #[derive(clap::Subcommand)]
@@ -56,7 +55,7 @@ enum Command {
 
 impl Tokens {
     pub async fn run(self, client: Client, runtime: Runtime) -> Result<()> {
-        let options = OpenOptions { instance_credentials: self.instance_credentials };
+        let options = self.credentials.options();
         let open = |location: &String| match self.command {
             Command::Create { .. } => Ok(Store::open(location, options, &runtime)?),
             _ => open_existing(location, options, &runtime),
@@ -120,7 +119,8 @@ async fn check_no_open_node(registry: &Registry) -> Result<()> {
     let manifest = Follower::new(registry.store.clone()).current().await?;
     if let (false, Some((_, server))) = (registry.is_in_use().await?, manifest.hosts().next()) {
         bail!(
-            "the node at {} is running, or was not stopped cleanly; stop every node with SIGTERM before making the first token",
+            "the node at {} is running, or was not stopped cleanly; stop every node with SIGTERM \
+             before making the first token",
             server.peer.address
         );
     }

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ostraca_client::Client;
 use ostraca_runtime::Runtime;
-use ostraca_store::{OpenOptions, Store};
+use ostraca_store::Store;
 use ostraca_transfer::{self as transfer, Flight, Format, Side, Source};
 
 use super::selection::{Cells, Rows, micros};
 use super::target::Target;
-use crate::check::open_existing;
 use crate::output::{byte_bar, row_counter, size_text};
+use crate::stores::{Credentials, open_existing};
 
 const CLOUD_DATA_HOST: &str = "bigtable.googleapis.com";
 const CLOUD_ADMIN_HOST: &str = "bigtableadmin.googleapis.com";
@@ -36,17 +36,17 @@ pub struct Export {
     /// Read this store's files, with no server
     #[arg(long, value_name = "URL|DIR")]
     store: Option<String>,
-    /// How many splits to work on at a time. Each takes about 80 MiB [default: one for each core, up to 8]
+    /// How many splits to work on at a time. Each takes about 80 MiB [default: one for each core,
+    /// up to 8]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Let a bucket's client get credentials from this machine's metadata service
-    #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
-    instance_credentials: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Export {
     pub async fn run(self, client: Client, runtime: Runtime) -> Result<()> {
-        let options = OpenOptions { instance_credentials: self.instance_credentials };
+        let options = self.credentials.options();
         let scan = self.cells.scan(client.table(&self.table).name(), self.rows.range());
         let source = match &self.store {
             Some(store) => {
@@ -107,9 +107,8 @@ pub struct Import {
     replace: bool,
     #[command(flatten)]
     consent: crate::confirm::Consent,
-    /// Let a bucket's client get credentials from this machine's metadata service
-    #[arg(long, env = "OSTRACA_INSTANCE_CREDENTIALS")]
-    instance_credentials: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Import {
@@ -123,7 +122,7 @@ impl Import {
             format: self.format,
             no_quotes: self.no_quotes,
             replace: self.replace,
-            buckets: OpenOptions { instance_credentials: self.instance_credentials },
+            buckets: self.credentials.options(),
             progress: byte_bar(),
         };
         let table = client.table(&self.table).name();
@@ -153,13 +152,15 @@ pub struct Copy {
     /// The PEM certificates to trust for --to [default: the system's]
     #[arg(long, value_name = "FILE")]
     to_ca_file: Option<PathBuf>,
-    /// A shell command that prints a fresh token for the source, such as `gcloud auth print-access-token`
+    /// A shell command that prints a fresh token for the source, such as `gcloud auth
+    /// print-access-token`
     #[arg(long, value_name = "COMMAND")]
     token_command: Option<String>,
     /// The same for the destination
     #[arg(long, value_name = "COMMAND")]
     to_token_command: Option<String>,
-    /// Where to keep progress, so that the same command carries on [default: ostraca-copy-TABLE.json]
+    /// Where to keep progress, so that the same command carries on [default:
+    /// ostraca-copy-TABLE.json]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// How many key ranges to work on at a time

@@ -23,7 +23,7 @@ const FRAME_BYTES: u32 = 64 << 10;
 /// A stream's next page is not read while it has this much unsent.
 const UNSENT_BYTES: usize = 16 << 10;
 /// Frees what a vanished client's half-sent requests and unread scans hold.
-const KEEPALIVE: Duration = Duration::from_secs(60);
+const KEEPALIVE: Duration = Duration::from_mins(1);
 /// Leaves file descriptors for the store. Further clients wait to be accepted.
 const MOST_CONNECTIONS: usize = 10_000;
 const PAUSE: Duration = Duration::from_millis(100);

@@ -22,14 +22,14 @@ use ostraca_locks::LockService;
 use ostraca_manifest::Follower;
 use ostraca_master::{MasterSeat, MasterSettings};
 use ostraca_model::{Error, ErrorKind, Result, Roles, SessionId};
-use ostraca_proto::MasterLink;
 use ostraca_proto::control::master_server::MasterServer;
 use ostraca_proto::control::node_server::NodeServer;
 use ostraca_proto::control::tablet_server_server::TabletServerServer;
 use ostraca_proto::health::health_server::HealthServer;
 use ostraca_proto::rows::rows_server::RowsServer;
 use ostraca_proto::rows::{LocalServer, Owner};
-use ostraca_runtime::{Budget, Listener, Outbox, Runtime, Task};
+use ostraca_proto::{MasterLink, Outbox};
+use ostraca_runtime::{Budget, Listener, Runtime, Task};
 use ostraca_store::Store;
 use ostraca_tablet_server::{MemoryPlan, TabletServer};
 use tokio::sync::{SetOnce, oneshot};
@@ -223,16 +223,18 @@ impl Parts {
         } else {
             gateway.clone().admin_routes(&clients)
         };
-        let largest = ostraca_model::limits::MESSAGE_BYTES + (1 << 20);
+        // A call gets its id after its sender has checked its size.
+        let largest = ostraca_proto::rows::LARGEST_CALL_BYTES + (1 << 10);
         let rows = RowsServer::from_arc(self.tablets.clone()).max_decoding_message_size(largest);
         let master =
             MasterServer::from_arc(self.seat.clone()).max_decoding_message_size(usize::MAX);
         let tablets = TabletServerServer::from_arc(self.tablets.clone())
             .max_decoding_message_size(usize::MAX);
+        let check = Health { vitals: self.clone(), is_gateway: self.roles.gateway };
         let routes = public
             .add_service(health.guard(
                 Audience::Anyone,
-                HealthServer::new(Health(self.clone())).max_decoding_message_size(1 << 10),
+                HealthServer::new(check).max_decoding_message_size(1 << 10),
             ))
             .add_service(
                 control.guard(Audience::TokenHolders, NodeServer::from_arc(gateway.clone())),

@@ -49,7 +49,7 @@ impl Default for NodeSettings {
             log_store: None,
             abandon_log: false,
             memory_bytes: 2 << 30,
-            undelete_window: Duration::from_secs(24 * 60 * 60),
+            undelete_window: Duration::from_hours(24),
             placement: PlacementSettings::default(),
             slow_call: Duration::from_secs(1),
             http_hosts: Vec::new(),
@@ -73,7 +73,8 @@ impl NodeSettings {
         runtime: &Runtime,
     ) -> Result<(LockService, MasterSettings)> {
         store.probe(runtime).await?;
-        // A copy of the store has the same root. By its location it is kept out of the original's locks.
+        // A copy of the store has the same root. By its location it is kept out of the original's
+        // locks.
         let lock_service = self.etcd.as_ref().map_or("leases in the store".to_owned(), |etcd| {
             format!("etcd cluster {}, for the store at {}", etcd.cluster_id(), store.location())
         });

@@ -17,8 +17,8 @@ use super::Parts;
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 impl Parts {
-    /// Returns when the node has been stopped, or cannot go on. The task that it returns watches the
-    /// roster, for the requests that are still being answered after the node has left.
+    /// Returns when the node has been stopped, or cannot go on. The task that it returns watches
+    /// the roster, for the requests that are still being answered after the node has left.
     pub(super) async fn live(self: Arc<Self>) -> Result<Option<Task<()>>> {
         loop {
             let Some(session) = self.unless_stopped(self.open_session()).await else {

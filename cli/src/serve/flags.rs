@@ -17,11 +17,9 @@ use serde::Deserialize;
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
 pub const DEFAULT_STORE: &str = "./ostraca-data";
 const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(8);
-
 const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
-
 const LEAST_SPLIT_SIZE: ByteSize = ByteSize::kib(64);
-const LEASES: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(600);
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_mins(10);
 
 #[derive(Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -69,29 +67,37 @@ pub struct Flags {
     /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:8086]
     #[arg(long, env = "OSTRACA_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<String>,
+
     /// The address of the console, /metrics and /healthz [default: 127.0.0.1:8087, if it is free]
     #[arg(long, env = "OSTRACA_HTTP", value_name = "HOST:PORT|off")]
     pub http: Option<String>,
+
     /// Names that the console is reached by, beside localhost, addresses and the advertised name
     #[arg(long, env = "OSTRACA_HTTP_HOST", value_delimiter = ',', value_name = "NAME,...")]
     http_host: Option<Vec<String>>,
+
     /// This node's certificate and then any intermediate ones, as PEM. Both ports then use TLS
     #[arg(long, env = "OSTRACA_TLS_CERT", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
+
     /// Its private key, as PEM
     #[arg(long, env = "OSTRACA_TLS_KEY", value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
+
     /// The PEM certificates that the nodes' own are checked against [default: the system's]
     #[arg(long, env = "OSTRACA_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+
     /// How to write the log to standard error [default: text]
     #[arg(long, env = "OSTRACA_LOG_FORMAT")]
     pub log_format: Option<LogFormat>,
+
     /// Log each read or write that takes this long [default: 1s]
     #[arg(long, env = "OSTRACA_SLOW_CALL", value_name = "DURATION")]
     slow_call: Option<String>,
 
     /// Where other nodes and the Rust client reach this one [default: the address it serves on,
+
     /// with the host's name in place of 0.0.0.0]
     #[arg(long, env = "OSTRACA_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<String>,

@@ -45,7 +45,8 @@ impl Defences {
             missing.is_empty()
                 || self.are_waived
                 || resolved.all(|address| address.ip().is_loopback()),
-            "{flag} {address} is not a loopback address, so the node must be secured: {}. On a private network, --insecure serves without",
+            "{flag} {address} is not a loopback address, so the node must be secured: {}. On a \
+             private network, --insecure serves without",
             missing.join(", and ")
         );
         Ok(())

@@ -6,7 +6,6 @@ use std::io::{Read as _, Write as _};
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{TryStreamExt, stream};
-
 use ostraca_client::{Client, Options};
 use ostraca_gateway::Console;
 use ostraca_model::codec::{put_cbor, put_sized};

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ostraca_model::{Error, ErrorKind, Incarnation, Peer, Result, SessionId};
-use ostraca_proto::Routes;
 use ostraca_proto::rows::{Call, LocalServer, Outcome, Owner, Work};
-use ostraca_runtime::{Outbox, Patience, Runtime, SharedFetch, uninterrupted};
+use ostraca_proto::{Outbox, Routes};
+use ostraca_runtime::{Patience, Runtime, SharedFetch, uninterrupted};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{sleep, timeout};
 

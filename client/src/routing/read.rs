@@ -25,7 +25,6 @@ const LOOKUPS_AHEAD: usize = 32;
 const SCANS_AHEAD: usize = 2;
 /// A read of no more rows than this is likely to fit in one page, and so is sent on a pipe.
 const SHORT_READ_ROWS: u64 = 200;
-
 /// A call for one page names no more keys than this, or a long list would be sent over and over.
 const KEYS_PER_PAGE: usize = 1024;
 
@@ -245,7 +244,6 @@ impl Leg {
             if is_short && !self.has_begun {
                 return self.one_page().await;
             }
-
             self.pages = Some(match routed.server(owner)? {
                 Server::Local(server) => (server.scan(self.scan_call()).await?, None),
                 Server::Remote(server) => {

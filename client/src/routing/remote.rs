@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::{Error, Peer, Result, limits};
 use ostraca_proto::rows::rows_client::RowsClient;
-use ostraca_proto::rows::{Answer, Call, Outcome, Page, Work};
+use ostraca_proto::rows::{Answer, Call, LARGEST_CALL_BYTES, Outcome, Page, Work};
 use ostraca_proto::{PeerChannel, connect_to_peer, from_status};
 use ostraca_runtime::{Runtime, Task};
 use parking_lot::Mutex;
@@ -76,7 +76,8 @@ impl Remote {
         self.slot_for(work).open_pipe()
     }
 
-    /// Opening comes before sending, so that a call to a server that is down is known not to be applied.
+    /// Opening comes before sending, so that a call to a server that is down is known not to be
+    /// applied.
     pub async fn pipe_for(&self, work: &Work) -> Result<Arc<Pipe>> {
         let Slot { client, pipe } = self.slot_for(work);
         let mut slot = pipe.lock().await;
@@ -120,7 +121,7 @@ fn if_open(pipe: &Option<Arc<Pipe>>) -> Option<Arc<Pipe>> {
 impl Pipe {
     pub async fn call(&self, call: Call) -> Result<Outcome> {
         // The server would end the pipe over it, and with that everyone else's calls.
-        limits::check_bytes("the request", call.encoded_len(), limits::MESSAGE_BYTES + (1 << 10))?;
+        limits::check_bytes("the request", call.encoded_len(), LARGEST_CALL_BYTES)?;
         let place = self.calls.reserve().await.or(Err(never_started()))?;
         let (answer, answered) = oneshot::channel();
         let id = {

@@ -1,14 +1,13 @@
 //! Writes, and which of them may be sent again.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::sync::Arc;
 
 use futures::future::join_all;
 use ostraca_model::{Error, ErrorKind, Incarnation, Result, limits};
 use ostraca_proto::data::{
     CheckAndMutateRowRequest, MutateRowsEntry, ReadModifyWriteRowRequest,
-    ReadModifyWriteRowResponse, check_entries, check_nesting, parse_row_mutation,
+    ReadModifyWriteRowResponse, check_entries, check_nesting,
 };
 use ostraca_proto::rows::{Mutate, Outcome, Work};
 
@@ -55,11 +54,11 @@ impl Routed {
         loop {
             let mut last_error = None;
             for (at, error) in self.attempt(batch, &std::mem::take(&mut pending)).await {
-                let is_idempotent =
-                    || parse_row_mutation(&batch.entries[at]).is_ok_and(|row| row.is_idempotent());
                 match error.kind() {
                     ErrorKind::Unavailable => {}
-                    ErrorKind::Unknown if is_idempotent() => maybe_applied.extend([at]),
+                    ErrorKind::Unknown if batch.entries[at].is_idempotent() => {
+                        maybe_applied.extend([at])
+                    }
                     _ => {
                         failures.push((at, error));
                         continue;
@@ -104,7 +103,8 @@ impl Routed {
         if positions.iter().all(|&at| owner_of(at) == first) {
             return self.send_part(batch, first, positions, None).await;
         }
-        // No owner sees the whole batch, so it is checked here, against a schema that each confirms.
+        // No owner sees the whole batch, so it is checked here, against a schema that each
+        // confirms.
         let schema = &self.routes.table.schema;
         match check_entries(
             positions.iter().map(|&at| &batch.entries[at]),

@@ -1,7 +1,7 @@
 //! Bearer tokens. Their hashes are in one object of the store, so checking one needs no master.
 //!
-//! A node makes itself a token each time that it starts, and enters that hash there too. So it takes
-//! the right to write the store to pass for a node, and reading the store reveals no secret.
+//! A node makes itself a token each time that it starts, and enters that hash there too. So it
+//! takes the right to write the store to pass for a node, and reading the store reveals no secret.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Registry {
         let name = request.name;
         check_id("a token's name", &name, limits::TABLE_ID_CHARS)?;
         limits::check_count("grants", request.grants.len(), limits::GRANTS_PER_TOKEN)?;
-        crate::required("a grant", request.grants.first())?;
+        crate::fields::required("a grant", request.grants.first())?;
         let (secret, grants) =
             (new_secret(), request.grants.into_iter().map(parse_grant).collect::<Result<_>>()?);
         let token = Token {
@@ -107,9 +107,7 @@ impl Registry {
         let mut was_there = false;
         let remove = |stored: &mut Stored| {
             was_there |= stored.tokens.remove(name).is_some();
-            was_there
-                .then_some(())
-                .ok_or_else(|| Error::not_found(format!("there is no token named {name:.80}")))
+            was_there.ok_or_else(|| Error::not_found(format!("there is no token named {name:.80}")))
         };
         self.change(remove).await
     }

@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::Frame;
-use ostraca_runtime::{Charge, Outbox};
+use ostraca_proto::Outbox;
+use ostraca_runtime::Charge;
 use tonic::Status;
 use tonic::body::Body;
 

@@ -14,8 +14,8 @@ use std::task::{Context, Poll};
 
 use futures::future::{self, BoxFuture, FutureExt};
 use ostraca_model::text::escaped;
-use ostraca_proto::to_status;
-use ostraca_runtime::{Budget, Outbox};
+use ostraca_proto::{Outbox, to_status};
+use ostraca_runtime::Budget;
 use tokio::time::Instant;
 use tonic::Status;
 use tonic::body::Body;

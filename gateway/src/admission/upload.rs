@@ -25,7 +25,8 @@ const PREFIX_BYTES: usize = 5;
 pub struct Upload {
     body: Body,
     intake: Intake,
-    /// Once the call has begun its answer this is gone, and messages are charged only on their way in.
+    /// Once the call has begun its answer this is gone, and messages are charged only on their way
+    /// in.
     until_answered: Weak<Charge>,
     /// What has been received but not passed on.
     held: Bytes,
@@ -71,7 +72,7 @@ impl Upload {
             if self.prefix_filled == 0 {
                 let [_, length @ ..] = self.prefix;
                 let bytes = u32::from_be_bytes(length) as usize;
-                // The service refuses an oversized one by its prefix.
+                // Clients' services refuse a larger one by its prefix.
                 if (SMALL_MESSAGE_BYTES..=limits::MESSAGE_BYTES).contains(&bytes) {
                     // That byte is held back, as the service sets memory aside on seeing it.
                     self.message_left = bytes + 1;

@@ -22,7 +22,7 @@ use super::{Console, Refusal, Shared};
 
 const BANDS: usize = 48;
 /// Finding bands can take a read of each index.
-const BANDS_LIFE: Duration = Duration::from_secs(60);
+const BANDS_LIFE: Duration = Duration::from_mins(1);
 
 /// Those that were last found from indexes.
 pub type Bands = Mutex<Option<(TableId, Instant, BTreeSet<Bytes>)>>;

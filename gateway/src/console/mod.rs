@@ -21,6 +21,7 @@ use ostraca_model::{Error, ErrorKind};
 
 use crate::{Gateway, Vitals};
 pub use metrics::Figure;
+pub use status::tablet_json;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";

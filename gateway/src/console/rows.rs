@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use ostraca_client::Filter;
 use ostraca_model::access::Level;
-use ostraca_model::text::{escaped, unescaped};
+use ostraca_model::text::{escaped, escaped_start, unescaped};
 use ostraca_model::{OwnedCell, Row, RowRange};
 use ostraca_proto::data::{ChunkDecoder, Dialect, Encoded, ReadRowsRequest};
 use serde::Deserialize;
@@ -63,7 +63,7 @@ pub async fn show(
 }
 
 fn row_json(row: &Row) -> Value {
-    let start_of = |bytes: &[u8]| escaped(&bytes[..bytes.len().min(SHOWN_BYTES)]);
+    let start_of = |bytes: &[u8]| escaped_start(bytes, SHOWN_BYTES);
     let cell = |cell: &OwnedCell| {
         json!({
             "family": cell.family,

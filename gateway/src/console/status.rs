@@ -6,11 +6,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use futures::future::join_all;
-
+use ostraca_model::text::escaped;
 use ostraca_proto::control::node_client::NodeClient;
 use ostraca_proto::v1::{GetStatusRequest, ServerStatus, TabletStatus};
-use ostraca_proto::{Channel, connect};
-use ostraca_runtime::BUCKET_BOUNDS_MICROS;
+use ostraca_proto::{BUCKET_BOUNDS_MICROS, Channel, connect};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -42,8 +41,17 @@ pub async fn show(State(console): Shared) -> Result<Json<Value>, Refusal> {
         "servers": servers,
         "departed": departed,
         "tables": status.tables,
-        "tablets": status.tablets.iter().map(TabletStatus::to_json).collect::<Value>(),
+        "tablets": status.tablets.iter().map(tablet_json).collect::<Value>(),
     })))
+}
+
+/// With its keys escaped, and its motion by name.
+pub fn tablet_json(tablet: &TabletStatus) -> Value {
+    let mut object = json!(tablet);
+    object["start_key"] = escaped(&tablet.start_key).into();
+    object["end_key"] = escaped(&tablet.end_key).into();
+    object["motion"] = tablet.motion_name().into();
+    object
 }
 
 impl Console {

@@ -14,8 +14,9 @@ use ostraca_proto::flight::FlightData;
 use ostraca_proto::{Repeat, from_status};
 use tonic::Streaming;
 
+use crate::Gateway;
 use crate::access::SharedCaller;
-use crate::{Gateway, required};
+use crate::fields::required;
 
 struct Numbers {
     gateway: Gateway,

@@ -6,8 +6,8 @@ mod scans;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_batch::ipc::framed_schema;
 use ostraca_batch::request::{Action, Scan, from_json, to_json};
+use ostraca_model::Result;
 use ostraca_model::access::{Families, Level};
-use ostraca_model::{Error, Result};
 use ostraca_proto::flight::flight_service_server::FlightService;
 use ostraca_proto::flight::{self, ActionType, FlightData, FlightDescriptor, FlightInfo, Payload};
 use ostraca_proto::{Reply, caller, reply, to_status};
@@ -25,7 +25,8 @@ fn scan_of(descriptor: &FlightDescriptor) -> Result<Scan> {
     }
 }
 
-/// Narrows a scan to the caller's families. A ticket is only a scan, so it is checked again when it is read.
+/// Narrows a scan to the caller's families. A ticket is only a scan, so it is checked again when it
+/// is read.
 fn readable<T>(mut scan: Scan, request: &Request<T>) -> Result<Scan> {
     let caller = caller(request)?;
     if let Families::Only(names) = caller.families(Level::Read, &scan.table)? {
@@ -110,6 +111,6 @@ impl FlightService for Gateway {
         let describe = |(name, description): (&str, &str)| {
             Ok(ActionType { name: name.into(), description: description.into() })
         };
-        reply(Ok::<_, Error>(stream::iter(Action::DESCRIPTIONS.map(describe)).boxed()))
+        reply(Ok(stream::iter(Action::DESCRIPTIONS.map(describe)).boxed()))
     }
 }

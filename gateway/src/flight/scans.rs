@@ -55,7 +55,7 @@ impl Gateway {
     /// A snapshot that a user made keeps the expiry that it was given.
     pub(super) async fn renew(&self, name: &str) -> Result<()> {
         let (_, entry) = self.locator.entry(name).await.map_err(explain_expiry)?;
-        let (snapshot, now) = (snapshot_of(&entry.table)?, self.runtime.now_micros());
+        let (snapshot, now) = (require_snapshot(&entry.table)?, self.runtime.now_micros());
         if let Some((life, expires)) = snapshot.scan_life_micros.zip(snapshot.expires_micros)
             && expires - now < life / 8 * 7
         {
@@ -72,7 +72,7 @@ impl Gateway {
     pub(super) async fn release(&self, name: &str) -> Result<()> {
         let release = async {
             let (_, entry) = self.locator.entry(name).await?;
-            let Snapshot { name, scan_life_micros, .. } = snapshot_of(&entry.table)?.clone();
+            let Snapshot { name, scan_life_micros, .. } = require_snapshot(&entry.table)?.clone();
             if scan_life_micros.is_none() {
                 return Err(Error::precondition(format!("{name} was not made for a scan")));
             }
@@ -91,7 +91,7 @@ impl Gateway {
             return Err(outbox_is_full());
         }
         let (_, entry) = self.locator.entry(&split.table).await.map_err(explain_expiry)?;
-        let life = snapshot_of(&entry.table)?.scan_life_micros;
+        let life = require_snapshot(&entry.table)?.scan_life_micros;
         let renewing = life.map(|life| self.keep_renewing(&split.table, life));
         let held = (renewing, self.outbox.charge(2 * BATCH_BYTES));
         let (mut encoder, schema) = Encoder::start(&*split.schema()?);
@@ -130,7 +130,7 @@ impl Gateway {
     }
 }
 
-fn snapshot_of(table: &Table) -> Result<&Snapshot> {
+fn require_snapshot(table: &Table) -> Result<&Snapshot> {
     table.snapshot().ok_or_else(|| {
         Error::invalid(format!("{} is not a snapshot; plan a scan first", table.name))
     })

@@ -137,7 +137,7 @@ impl<'a> Translator<'a> {
         if self.eat(b"P<") || self.eat(b"<") {
             let name = self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             self.out.push('(');
-            return (!name.is_empty() && self.eat(b">")).then_some(()).ok_or(UNSUPPORTED);
+            return (!name.is_empty() && self.eat(b">")).ok_or(UNSUPPORTED);
         }
         let flags = self.take_while(|byte| b"imsU-".contains(&byte));
         let end = self.next().filter(|end| b":)".contains(end)).ok_or(UNSUPPORTED)?;
@@ -161,7 +161,8 @@ impl<'a> Translator<'a> {
     /// The text between braces, or else the next `count` bytes.
     fn braced_or(&mut self, count: usize) -> Result<&'a [u8]> {
         let text = if self.eat(b"{") {
-            Some(self.take_while(|byte| byte != b'}')).filter(|_| self.eat(b"}"))
+            let inside = self.take_while(|byte| byte != b'}');
+            self.eat(b"}").then_some(inside)
         } else {
             self.rest.split_off(..count)
         };

@@ -24,7 +24,7 @@ enum Commutes {
 }
 
 impl Scope {
-    pub const EVERYTHING: Self = Self { families: None, oldest: i64::MIN, newest: i64::MAX };
+    const EVERYTHING: Self = Self { families: None, oldest: i64::MIN, newest: i64::MAX };
     const NOTHING: Self =
         Self { families: Some(BTreeSet::new()), oldest: i64::MAX, newest: i64::MIN };
 

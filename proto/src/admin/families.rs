@@ -111,7 +111,8 @@ fn parse_type(kind: Kind) -> Result<Aggregator> {
 
 pub fn encode_family(settings: &FamilySettings) -> ColumnFamily {
     ColumnFamily {
-        gc_rule: settings.rule.as_ref().map(encode_rule),
+        // A family with no field set would be left out of its map entry, which Node's client needs.
+        gc_rule: Some(settings.rule.as_ref().map(encode_rule).unwrap_or_default()),
         value_type: settings.aggregator.map(encode_type),
     }
 }

@@ -124,7 +124,8 @@ pub struct RowFilter {
     pub kind: Option<FilterKind>,
     /// A derived decoder would drop a filter that it does not know, and so pass every cell.
     pub unknown_field: Option<u32>,
-    /// Ostraca's own, on the outermost filter: the only families that the caller may see, if any are named.
+    /// Ostraca's own, on the outermost filter: the only families that the caller may see, if any
+    /// are named.
     pub visible: Vec<String>,
 }
 

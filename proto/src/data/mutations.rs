@@ -155,3 +155,10 @@ pub fn encode_row(key: Bytes, cells: &[OwnedCell]) -> Row {
     });
     Row { key, families: families.collect() }
 }
+
+impl MutateRowsEntry {
+    /// Whether it may be sent again after an unknown outcome.
+    pub fn is_idempotent(&self) -> bool {
+        parse_row_mutation(self).is_ok_and(|row| row.is_idempotent())
+    }
+}

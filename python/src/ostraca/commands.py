@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pyarrow import flight
 
-Json = dict[str, Any]
-Shape = Literal["cells", "rows"]
+type Json = dict[str, Any]
+type Shape = Literal["cells", "rows"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Column:
         )
 
 
-Columns = Iterable[Column | str | bytes]
+type Columns = Iterable[Column | str | bytes]
 
 
 def columns_json(columns: Columns | None) -> list[Json] | None:

@@ -4,14 +4,12 @@ import json
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pyarrow import flight
 
 from ostraca.commands import Json
 from ostraca.errors import Error, readable_errors
-
-T = TypeVar("T")
 
 _PATIENCE_SECONDS = 60.0
 _PAUSE_SECONDS = 0.25
@@ -59,7 +57,7 @@ class Nodes:
     def __getitem__(self, turn: int) -> Node:
         return self._nodes[turn % len(self._nodes)]
 
-    def call(
+    def call[T](
         self,
         request: Callable[[Node], T],
         first: int = 0,
@@ -83,6 +81,9 @@ class Nodes:
     def _connect(self, endpoint: str) -> Node:
         is_secure = endpoint.startswith("https://")
         address = endpoint.removeprefix("https://" if is_secure else "http://")
+        address = address.rstrip("/")
+        if is_secure and ":" not in address:
+            address += ":443"
         client = flight.FlightClient(
             f"grpc+tls://{address}" if is_secure else f"grpc://{address}",
             tls_root_certs=self._authorities,

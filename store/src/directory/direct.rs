@@ -8,17 +8,16 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use crate::page_buffer::{PAGE_BYTES, PageBuffer};
 use bytes::Bytes;
-use ostraca_model::codec::page_aligned;
 
 const SECTOR_BYTES: usize = 512;
-const PAGE_BYTES: usize = 4096;
 /// A larger write would hold up the log's for longer.
 const CHUNK_BYTES: usize = 1 << 20;
 
 thread_local! {
-/// Kept, because the kernel takes longer to supply fresh memory than the disk does to store it.
-static BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(CHUNK_BYTES + PAGE_BYTES));
+    /// Kept, because the kernel takes longer to supply fresh memory than the disk does to store it.
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(CHUNK_BYTES + PAGE_BYTES));
 }
 
 pub struct Writer {
@@ -51,18 +50,14 @@ impl Writer {
 pub fn read(path: &Path, range: Range<u64>) -> Option<Bytes> {
     let (skipped, wanted) = (range.start as usize % PAGE_BYTES, (range.end - range.start) as usize);
     let pages = (skipped + wanted).next_multiple_of(PAGE_BYTES);
-    let mut buffer = page_aligned(pages);
-    let start = buffer.len();
-    buffer.resize(start + pages, 0);
+    let mut buffer = PageBuffer::zeroed(pages);
     let file = open_direct(File::options().read(true), path)?;
-    let read = file.read_at(&mut buffer[start..], range.start - skipped as u64).ok()?;
-    (read >= skipped + wanted)
-        .then(|| Bytes::from(buffer).slice(start + skipped..start + skipped + wanted))
+    let read = file.read_at(buffer.content_mut(), range.start - skipped as u64).ok()?;
+    (read >= skipped + wanted).then(|| buffer.freeze().slice(skipped..skipped + wanted))
 }
 
 fn write_aligned(file: &File, content: &[u8], offset: u64) -> io::Result<()> {
     let mut chunks = (offset..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES));
-
     if content.as_ptr().addr().is_multiple_of(PAGE_BYTES) {
         return chunks.try_for_each(|(at, chunk)| file.write_all_at(chunk, at));
     }

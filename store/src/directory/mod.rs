@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, UpdateVersion};
 use ostraca_runtime::{QuickCalls, Runtime};

@@ -1,5 +1,5 @@
-//! A store for tests. It panics on list, copy and rename, records every request, can be slow
-//! or faulty, and forgets what was not synced when it is told of a crash.
+//! A store for tests. It panics on copy and rename, and on list unless given a listing. It records
+//! every request, can be slow or faulty, and forgets what was not synced when told of a crash.
 
 mod appending;
 mod distant;
@@ -19,7 +19,6 @@ use object_store::{
     ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
     RenameOptions, Result,
 };
-
 use parking_lot::Mutex;
 
 pub use distant::Fate;

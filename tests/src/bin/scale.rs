@@ -1,10 +1,11 @@
 //! Simulates the paper's benchmark on a cluster of any size, for `ostraca-bench paper`.
 //!
-//! Usage: `scale SERVERS shared|apart ORDER,CALL,SERVER_MICROS,CLIENT_MICROS...`. It prints the rows
-//! a second of the whole cluster for each workload.
+//! Usage: `scale SERVERS shared|apart ORDER,CALL,SERVER_MICROS,CLIENT_MICROS...`. It prints the
+//! rows a second of the whole cluster for each workload.
 //!
-//! The nodes, their master, its balancing and the clients' routing are real. A call's processor time
-//! is charged to a queue for its machine. Everything runs in slow motion, so that few calls will do.
+//! The nodes, their master, its balancing and the clients' routing are real. A call's processor
+//! time is charged to a queue for its machine. Everything runs in slow motion, so that few calls
+//! will do.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,9 +17,9 @@ use futures::stream::BoxStream;
 use ostraca_client::mutations::{entry, set};
 use ostraca_client::routing::Router;
 use ostraca_model::SessionId;
+use ostraca_proto::Outbox;
 use ostraca_proto::data::{Dialect, ReadRowsRequest, RowRange, RowSet, row_range};
 use ostraca_proto::rows::{Call, LocalServer, Outcome, Owner, Page};
-use ostraca_runtime::Outbox;
 use ostraca_tests::{Live, Machine, Sim, fill, key, noise};
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -183,7 +184,7 @@ impl Cluster {
     }
 
     async fn call(&self, router: &Arc<Router>, call: &str, row: usize) -> Result<()> {
-        let routed = router.route(&self.table, Duration::from_secs(86_400)).await?;
+        let routed = router.route(&self.table, Duration::from_hours(24)).await?;
         if call == "write" {
             return Ok(routed
                 .mutate_row(&std::sync::Arc::new(vec![entry(

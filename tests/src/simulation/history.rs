@@ -91,7 +91,7 @@ impl History {
         let calls = self.calls.borrow();
         let calls: Vec<_> =
             calls.iter().filter(|call| call.0 == row).map(|call| call.1.clone()).collect();
-        match check_operations_timeout(&calls, Duration::from_secs(60)) {
+        match check_operations_timeout(&calls, Duration::from_mins(1)) {
             CheckResult::Ok => Ok(()),
             CheckResult::Illegal => Err(format!("the history of row {row} is not linearizable")),
             CheckResult::Unknown => Err(format!("the history of row {row} took too long to check")),

@@ -311,7 +311,8 @@ impl World {
         }
     }
 
-    /// Only `fsck` lists. A listing that is out of date must not make it call a needed object a leak.
+    /// Only `fsck` lists. A listing that is out of date must not make it call a needed object a
+    /// leak.
     fn check_with_fsck(&mut self, old_listing: Vec<String>) {
         let (trial, store) = (self.trial.clone(), self.store.clone());
         if old_listing.iter().any(|name| !store.holds(name)) {

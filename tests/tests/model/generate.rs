@@ -70,7 +70,8 @@ impl Generator {
                 0 => mutations::delete_row(),
                 1..=2 => mutations::delete_family(family),
                 3..=5 => mutations::delete_column(family, qualifier, None),
-                // Under a last-n rule this may expose an older version or not, as compaction has it.
+                // Under a last-n rule this may expose an older version or not, as compaction has
+                // it.
                 6..=10 if !["last-n", "union", "both"].contains(&family) => {
                     mutations::delete_column(family, qualifier, Some(this.time_range()))
                 }

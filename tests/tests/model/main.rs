@@ -1,5 +1,6 @@
-//! Random mutations, filters, flushes, compactions, splits, merges, moves, schema changes, snapshots
-//! and restarts, checked against a plain model. `OSTRACA_SEEDS=100..200` runs other seeds.
+//! Random mutations, filters, flushes, compactions, splits, merges, moves, schema changes,
+//! snapshots and restarts, checked against a plain model. `OSTRACA_SEEDS=100..200` runs other
+//! seeds.
 
 mod generate;
 mod reference;

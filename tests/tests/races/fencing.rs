@@ -276,7 +276,7 @@ fn a_node_does_not_start_its_log_until_the_manifest_names_it() {
 #[test]
 fn in_a_directory_a_dead_nodes_lease_is_not_waited_for() {
     let mut sim = Sim::new(2);
-    sim.settings.lease = Some(Duration::from_secs(600));
+    sim.settings.lease = Some(Duration::from_mins(10));
     sim.run(async |live| count(&live.create("t", &["f"]).await, 1).await.unwrap());
     sim.power_on(async |machine| {
         let started = Instant::now();

@@ -1,10 +1,10 @@
-//! CSV and TSV. The header is the first line that names the key column, and that settles the delimiter.
+//! CSV and TSV. The header is the first line that names the key column, and that settles the
+//! delimiter.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv_core::{ReadRecordResult, ReaderBuilder};
-
 use ostraca_model::text::{escaped, unescaped};
 
 use super::{Cells, Import, Lines, check_key};
@@ -77,7 +77,8 @@ impl Record {
                 let ends = |byte: &u8| [self.delimiter, b'\r', b'\n'].contains(byte);
                 ensure!(
                     self.raw.get(at - 1) == Some(&b'"') && self.raw.get(at).is_none_or(ends),
-                    "field {number} goes on after its closing quote; if quotes are plain text here, give --no-quotes"
+                    "field {number} goes on after its closing quote; if quotes are plain text \
+                     here, give --no-quotes"
                 );
             }
             at += 1;
@@ -137,9 +138,12 @@ pub fn read(
             let is_like_header = record.all().any(is_key)
                 && record.all().filter(|field| !field.is_empty()).nth(1).is_some()
                 && record.all().all(|field| field.is_empty() || is_name(field));
+            // In an export, a row's key may be anything.
+            let starts_with_key = import.rows.is_some() && cells.records == 0 && is_key(row);
             ensure!(
-                !(is_like_header || (cells.records == 0 && is_key(row))),
-                "it looks like a second header; give each table as a file of its own, with one header"
+                !(is_like_header || starts_with_key),
+                "it looks like a second header; give each table as a file of its own, with one \
+                 header"
             );
             cells.records += 1;
             let Some((_, family)) = &import.rows else {
@@ -160,10 +164,8 @@ pub fn read(
 
 /// Where files were joined, a byte-order mark can stand before a later header and its quotes.
 fn as_name(field: &[u8]) -> &[u8] {
-    let unquoted = |rest| {
-        <[u8]>::strip_prefix(rest, b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(rest)
-    };
-    field.strip_prefix("\u{feff}".as_bytes()).map_or(field, unquoted).trim_ascii()
+    let Some(rest) = field.strip_prefix("\u{feff}".as_bytes()) else { return field.trim_ascii() };
+    rest.strip_circumfix(b"\"", b"\"").unwrap_or(rest).trim_ascii()
 }
 
 fn add_cell(

@@ -54,7 +54,8 @@ async fn exported(store: Store) -> Result<Vec<Input>> {
     let folder = store.location();
     let Some(manifest) = store.read(MANIFEST_NAME).await? else {
         bail!(
-            "{folder} has no {MANIFEST_NAME}, so it is not a finished export; name the files in it instead"
+            "{folder} has no {MANIFEST_NAME}, so it is not a finished export; name the files in \
+             it instead"
         );
     };
     ensure!(

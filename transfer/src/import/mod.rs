@@ -1,4 +1,5 @@
-//! Reads files into one bulk load. This side parses; the server sorts, and checks against the table.
+//! Reads files into one bulk load. This side parses; the server sorts, and checks against the
+//! table.
 
 mod cells;
 mod delimited;
@@ -34,7 +35,8 @@ type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 #[derive(Clone)]
 pub struct Import {
-    /// The key column and the family of the others. Without them the files hold cells, as an export's do.
+    /// The key column and the family of the others. Without them the files hold cells, as an
+    /// export's do.
     pub rows: Option<(String, String)>,
     pub timestamp_micros: Option<i64>,
     /// For files whose names do not tell.

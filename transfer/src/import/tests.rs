@@ -2,7 +2,6 @@ use std::io::{Cursor, Write};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-
 use arrow_cast::cast;
 use arrow_schema::DataType;
 

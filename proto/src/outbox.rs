@@ -1,12 +1,12 @@
 //! The memory that answers take from when they are read until their callers have them.
 //!
 //! Callers that stop reading must neither grow the process nor stop those that do read. So once
-//! a quarter of it is taken, reads go on in small pages and keep nothing between them. Only when all
-//! of it is taken are large reads turned away.
+//! a quarter of it is taken, reads go on in small pages and keep nothing between them. Only when
+//! all of it is taken are large reads turned away.
 
 use std::sync::Arc;
 
-use crate::{Budget, Charge};
+use ostraca_runtime::{Budget, Charge};
 
 #[derive(Clone)]
 pub struct Outbox(Arc<Budget>);

@@ -9,11 +9,12 @@ use ostraca_proto::admin::*;
 use ostraca_proto::control::{TableQuery, TableSummary};
 use prost_types::Timestamp;
 
-use crate::backup_query;
-use crate::paging::page;
-use crate::records::{default_cluster_id, split_child};
-use crate::tables::schema_view;
-use crate::{Gateway, mask_paths, required, unknown_path};
+use super::backup_query;
+use super::paging::page_by_position;
+use super::records::{default_cluster_id, split_child};
+use super::tables::schema_view;
+use crate::Gateway;
+use crate::fields::{mask_paths, required, unknown_path};
 
 const HOUR_MICROS: i64 = 60 * 60 * 1_000_000;
 const SHORTEST_HOURS: i64 = 6;
@@ -77,6 +78,8 @@ fn to_backup(found: &TableSummary) -> Backup {
         size_bytes: found.stored_bytes as i64,
         state: backup::State::Ready.into(),
         backup_type: backup::BackupType::Standard.into(),
+        // Go's client requires the field. Its type is unspecified, since Ostraca does not encrypt.
+        encryption_info: Some(EncryptionInfo::default()),
         ..Backup::default()
     }
 }
@@ -84,7 +87,7 @@ fn to_backup(found: &TableSummary) -> Backup {
 /// A snapshot that was not made as a backup belongs to every cluster, or to none if it is a scan's.
 fn is_in_cluster(found: &TableSummary, cluster: &str) -> bool {
     let snapshot = snapshot_of(&found.table);
-    snapshot.scan_life_micros.is_none()
+    !snapshot.is_for_scan()
         && (cluster == "-" || snapshot.cluster.as_ref().is_none_or(|own| own == cluster))
 }
 
@@ -100,7 +103,8 @@ fn check_expiry(
         ..=longest_days * 24 * HOUR_MICROS + SLACK_MICROS;
     if !allowed.contains(&expires.saturating_sub(from_micros)) {
         return Err(Error::invalid(format!(
-            "expire_time must be from {SHORTEST_HOURS} hours to {longest_days} days after the backup is made"
+            "expire_time must be from {SHORTEST_HOURS} hours to {longest_days} days after the \
+             backup is made"
         )));
     }
     Ok(expires)
@@ -179,15 +183,9 @@ impl Gateway {
         let backups =
             found.iter().filter(|found| is_in_cluster(found, cluster)).map(to_backup).collect();
         let backups = backup_query::select(backups, &request.filter, &request.order_by)?;
-        // The order is the caller's, so a page token is a position in it.
-        let numbered =
-            backups.into_iter().enumerate().map(|(index, backup)| (format!("{index:08}"), backup));
         let (backups, next_page_token) =
-            page(numbered.collect(), |(index, _)| index, request.page_size, &request.page_token)?;
-        Ok(ListBackupsResponse {
-            backups: backups.into_iter().map(|(_, backup)| backup).collect(),
-            next_page_token,
-        })
+            page_by_position(backups, request.page_size, &request.page_token)?;
+        Ok(ListBackupsResponse { backups, next_page_token })
     }
 
     pub(crate) async fn set_backup_expiry(&self, request: UpdateBackupRequest) -> Result<Backup> {
@@ -199,16 +197,14 @@ impl Gateway {
         }
         let name: BackupName = wanted.name.parse()?;
         let current = snapshot_of(&self.find_backup(&name).await?.table).clone();
-        let days = if current.copied_from.is_some() { LONGEST_COPY_DAYS } else { LONGEST_DAYS };
-        let expires_micros = Some(check_expiry(wanted.expire_time, current.started_micros, days)?);
-        Ok(to_backup(
-            &self
-                .change_one(CatalogChange::SetSnapshotExpiry {
-                    name: name.snapshot,
-                    expires_micros,
-                })
-                .await?,
-        ))
+        // A copy keeps its source's times, so its life is measured from now, as when it was made.
+        let (from_micros, days) = match current.copied_from {
+            Some(_) => (self.runtime.now_micros(), LONGEST_COPY_DAYS),
+            None => (current.started_micros, LONGEST_DAYS),
+        };
+        let expires_micros = Some(check_expiry(wanted.expire_time, from_micros, days)?);
+        let change = CatalogChange::SetSnapshotExpiry { name: name.snapshot, expires_micros };
+        Ok(to_backup(&self.change_one(change).await?))
     }
 
     pub(crate) async fn restore(&self, request: RestoreTableRequest) -> Result<Operation> {

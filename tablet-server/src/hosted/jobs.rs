@@ -1,160 +1,25 @@
-//! A tablet on this server, and the jobs that rewrite it: run, publish, install.
+//! Flushes and compactions: each takes room, writes a run, publishes it and installs the answer.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use futures::future::join_all;
 use ostraca_manifest::{Run, ServerEdit, TabletEdit, TabletMeta};
-use ostraca_model::{Error, FileId, Result, Role, Table, TableId};
+use ostraca_model::{Error, ErrorKind, FileId, Result};
 use ostraca_proto::control::Motion;
+use ostraca_tablet::FileNumbers;
 use ostraca_tablet::policy::{self, MOST_RUNS};
-use ostraca_tablet::{FileNumbers, Service, Tablet};
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::activity::Activity;
+use super::{HostedTablet, gone};
 use crate::session::Session;
 
 /// A job that builds full-size files takes this many permits; a smaller one takes fewer.
 pub const JOB_SHARES: usize = 16;
 
-const LONGEST_WAIT_FOR_MERGE: Duration = Duration::from_secs(5);
-
-/// The write rate of a tablet that has all the runs it should. Each further run halves it.
-const FIRST_PACE_BYTES_PER_SECOND: u64 = 256 << 20;
-const SLOWEST_PACE_BYTES_PER_SECOND: u64 = 1 << 20;
-/// Before a split or a move, writers get this part of the rate at which the server flushes, so
-/// that each flush is far shorter than the last.
-const RESHAPING_PACE_DIVISOR: u64 = 3;
-const SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND: u64 = 64 << 20;
-
-pub struct HostedTablet {
-    pub tablet: Tablet,
-    pub activity: Activity,
-    pub obeyed_drops: tokio::sync::Mutex<BTreeSet<u64>>,
-    pub table: TableId,
-    is_live: AtomicBool,
-    is_retired: AtomicBool,
-    motion: Mutex<Motion>,
-    flushing: tokio::sync::Mutex<()>,
-    /// Makes the master's answers be installed in the order in which it gave them.
-    pub publishing: tokio::sync::Mutex<()>,
-    /// Shared by compactions of different runs, and taken alone by one that was asked for.
-    compacting: tokio::sync::RwLock<()>,
-    /// A file from the newest input of each running compaction, and each file found damaged.
-    /// Only the runs newer than all of these are merged.
-    busy_files: Mutex<Vec<FileId>>,
-    paced_until: Mutex<Instant>,
-    /// Set while the maintenance loop has a job waiting for its turn.
-    pub flush_is_queued: AtomicBool,
-    pub compaction_is_queued: AtomicBool,
-}
-
 impl HostedTablet {
-    pub fn new(tablet: Tablet, table: TableId) -> Arc<Self> {
-        Arc::new(Self {
-            tablet,
-            table,
-            activity: Activity::default(),
-            obeyed_drops: Default::default(),
-            is_live: AtomicBool::new(false),
-            is_retired: AtomicBool::new(false),
-            motion: Mutex::new(Motion::Still),
-            flushing: Default::default(),
-            publishing: Default::default(),
-            compacting: Default::default(),
-            busy_files: Mutex::default(),
-            paced_until: Mutex::new(Instant::now()),
-            flush_is_queued: AtomicBool::new(false),
-            compaction_is_queued: AtomicBool::new(false),
-        })
-    }
-
-    /// Takes on the table's schema and role.
-    pub fn follow(&self, table: &Table, schema: Arc<ostraca_model::Schema>) {
-        self.tablet.set_schema(schema);
-        self.is_live.store(table.is_live(), Relaxed);
-        self.tablet.refuse_writes(match &table.role {
-            Role::Live => None,
-            Role::Deleted { .. } => Some(table.name.not_found()),
-            Role::Snapshot(snapshot) => {
-                Some(Error::precondition(format!("{} is read-only", snapshot.name)))
-            }
-        });
-    }
-
-    pub fn motion(&self) -> Motion {
-        *self.motion.lock()
-    }
-
-    pub fn set_motion(&self, motion: Motion) {
-        *self.motion.lock() = motion;
-    }
-
-    /// Ends its time on this server. Whatever it has not flushed is given up.
-    pub fn retire(&self, last_service: Service) {
-        self.is_retired.store(true, Relaxed);
-        match last_service {
-            Service::ReadOnly(why) => self.tablet.stop_writes(why),
-            closed => self.tablet.set_service(closed),
-        }
-        self.tablet.abandon();
-    }
-
-    /// Whether a job failed only because the tablet is no longer this server's.
-    pub fn has_left(&self, failure: &Error) -> bool {
-        self.is_retired() || *failure == gone()
-    }
-
-    pub fn is_compacting(&self) -> bool {
-        self.compacting.try_write().is_err()
-    }
-
-    pub fn is_retired(&self) -> bool {
-        self.is_retired.load(Relaxed)
-    }
-
-    /// Rewriting a snapshot would copy the data that it shares, and a recovery should not wait.
-    pub fn is_worth_compacting(&self) -> bool {
-        self.is_live.load(Relaxed) && !self.is_retired() && self.motion() != Motion::Recovering
-    }
-
-    /// Slows writers smoothly while compaction is behind, or the tablet is about to be stopped.
-    /// Returns when this one may go on, unless that is now.
-    pub fn next_turn(&self, bytes: usize, session: &Session) -> Option<Instant> {
-        let rate = match self.tablet.crowding().checked_sub(MOST_RUNS) {
-            _ if self.motion() != Motion::Still => (session.flush_bytes_per_second.load(Relaxed)
-                / RESHAPING_PACE_DIVISOR)
-                .max(SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND),
-            Some(excess) => {
-                (FIRST_PACE_BYTES_PER_SECOND >> excess.min(32)).max(SLOWEST_PACE_BYTES_PER_SECOND)
-            }
-            None => return None,
-        };
-        let mut paced_until = self.paced_until.lock();
-        let turn = Instant::now().max(*paced_until);
-        // Capped, because a writer that gives up waiting does not hand its time back.
-        let next = turn + Duration::from_secs_f64(bytes as f64 / rate as f64);
-        *paced_until = next.min(Instant::now() + Duration::from_secs(10));
-        (turn > Instant::now()).then_some(turn)
-    }
-
-    /// Gives compaction a while to make room for one more run. Waiting for good would stop
-    /// writes for as long as a large tablet's merge takes.
-    pub async fn wait_for_fewer_runs(&self) {
-        let give_up = Instant::now() + LONGEST_WAIT_FOR_MERGE;
-        while self.is_worth_compacting()
-            && self.tablet.crowding() >= MOST_RUNS
-            && Instant::now() < give_up
-        {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    }
-
     /// Resolves when everything written before the call is in published files.
     pub fn flush(
         self: &Arc<Self>,
@@ -184,13 +49,15 @@ impl HostedTablet {
     /// The runs that the policies want compacted, among those newer than any that are busy.
     pub fn plan(&self, meta: &TabletMeta, now_micros: i64) -> Range<usize> {
         let busy = self.busy_files.lock();
-        if busy.is_empty() && policy::wants_major(meta, &self.tablet.schema(), now_micros) {
+        let is_free = |run: &&Run| !run.files().any(|file| busy.contains(&file.id));
+        let free: Vec<_> = meta.runs.iter().take_while(is_free).map(Run::bytes).collect();
+        if free.len() == meta.runs.len()
+            && policy::wants_major(meta, &self.tablet.schema(), now_micros)
+        {
             return 0..meta.runs.len();
         }
-        let free =
-            meta.runs.iter().take_while(|run| !run.files().any(|file| busy.contains(&file.id)));
         let crowding = self.tablet.crowding();
-        policy::merging(&free.map(Run::bytes).collect::<Vec<_>>(), crowding)
+        policy::merging(&free, crowding)
             .filter(|runs| {
                 crowding >= MOST_RUNS - 1 || !policy::lie_side_by_side(&meta.runs[runs.clone()])
             })
@@ -280,8 +147,13 @@ impl HostedTablet {
     }
 }
 
-fn gone() -> Error {
-    Error::not_found("the tablet is no longer served here")
+/// Waits for every job, even after a failure, so that none is still running during the next try.
+pub async fn finish_all(
+    jobs: impl Iterator<Item = impl Future<Output = Result<()>>>,
+) -> Result<()> {
+    // A table that has been dropped meanwhile is no reason to hold up the others.
+    let is_real = |error: &Error| *error.kind() != ErrorKind::NotFound;
+    join_all(jobs).await.into_iter().filter_map(Result::err).find(is_real).map_or(Ok(()), Err)
 }
 
 async fn take_room<'a>(

@@ -42,7 +42,11 @@ impl Timing {
         }
         if elapsed >= self.slow {
             let (method, millis, subject) = (&self.method, micros / 1000, subject());
-            tracing::warn!(target: "ostraca::slow", method, millis, has_failed, caller, subject, "a slow call");
+            tracing::warn!(
+                target: "ostraca::slow",
+                method, millis, has_failed, caller, subject,
+                "a slow call"
+            );
         }
     }
 }

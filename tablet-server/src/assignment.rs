@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures::TryStreamExt;
-use futures::future::join_all;
 use ostraca_manifest::{Assignment, TableEntry, TabletEdit, TabletMeta};
-use ostraca_model::{Error, ErrorKind, Incarnation, Result, Slot, Table};
+use ostraca_model::{Error, Incarnation, Result, Slot, Table};
 use ostraca_proto::control::Motion;
 use ostraca_runtime::Backoff;
 use ostraca_tablet::{Service, Tablet};
 
-use crate::hosted::HostedTablet;
+use crate::hosted::{HostedTablet, finish_all};
 use crate::session::{Hosting, Session};
 use crate::table::HostedTable;
 
@@ -28,15 +27,6 @@ pub struct Loading {
     assignments: u64,
     /// How many of those there had been when the last try that is over began.
     tried: u64,
-}
-
-/// Even after a failure, so that no flush of this try is still running during the next.
-pub async fn finish_all(
-    jobs: impl Iterator<Item = impl Future<Output = Result<()>>>,
-) -> Result<()> {
-    // A table that has been dropped meanwhile is no reason to hold up the others.
-    let is_real = |error: &Error| *error.kind() != ErrorKind::NotFound;
-    join_all(jobs).await.into_iter().filter_map(Result::err).find(is_real).map_or(Ok(()), Err)
 }
 
 impl Session {
@@ -140,7 +130,7 @@ impl Session {
             return Ok(());
         }
         let heirs: BTreeMap<_, _> =
-            heirs.into_iter().map(|hosted| (hosted.tablet.meta().id.0, hosted)).collect();
+            heirs.into_iter().map(|hosted| (hosted.tablet.tenure().0.0, hosted)).collect();
         // Replaying is as heavy as a compaction, and this server has other tablets to serve.
         let (this, replayed) = (self.clone(), heirs.clone());
         let replay = async move { this.replay(log, slots, &replayed).await };

@@ -11,8 +11,9 @@ use ostraca_proto::admin::table::{ClusterState, View};
 use ostraca_proto::admin::*;
 use prost::Message;
 
-use crate::backups::backup_info;
-use crate::{Gateway, mask_paths, required, top_field, unknown_path};
+use super::backups::backup_info;
+use crate::Gateway;
+use crate::fields::{mask_paths, required, top_field, unknown_path};
 
 pub fn parse_creation(request: CreateTableRequest) -> Result<CatalogChange> {
     let name = TableName::new(&request.parent, &request.table_id)?;
