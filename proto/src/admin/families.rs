@@ -110,11 +110,11 @@ fn parse_type(kind: Kind) -> Result<Aggregator> {
 }
 
 pub fn encode_family(settings: &FamilySettings) -> ColumnFamily {
-    ColumnFamily {
-        // A family with no field set would be left out of its map entry, which Node's client needs.
-        gc_rule: Some(settings.rule.as_ref().map(encode_rule).unwrap_or_default()),
-        value_type: settings.aggregator.map(encode_type),
-    }
+    let gc_rule = settings.rule.as_ref().map(encode_rule);
+    // A family with no field set would be left out of its map entry, and Node's client needs it
+    // there. An empty type means raw bytes; an empty rule would lose `cbt` its "<never>".
+    let filler = gc_rule.is_none().then(Type::default);
+    ColumnFamily { gc_rule, value_type: settings.aggregator.map(encode_type).or(filler) }
 }
 
 fn encode_rule(rule: &VersionRule) -> GcRule {
