@@ -11,10 +11,13 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-JARS = (Path(__file__).parent / "target/classpath").read_text()
+HERE = Path(__file__).resolve().parent
+JARS = (HERE / "target/classpath").read_text()
 SETTINGS = {
     "spark.master": "local[2]",
     "spark.jars": JARS.replace(os.pathsep, ","),
+    # Even for an emulator, the connector looks for Google's metadata server by name.
+    "spark.driver.extraJavaOptions": f'-Djdk.net.hosts.file="{HERE / "hosts"}"',
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.host": "127.0.0.1",
