@@ -204,7 +204,10 @@ impl Shared {
                     self.durable_below.store(commit.next().0, Release);
                     self.report(None);
                     // The next append may be made in place, so those who were waiting answer first.
-                    tokio::task::yield_now().await;
+                    // With none to make, a yield would only move this task to another thread.
+                    if !self.queue.lock().gathering.records.is_empty() {
+                        tokio::task::yield_now().await;
+                    }
                 }
                 () = self.appended.notified() => {}
             }

@@ -21,7 +21,9 @@ use parking_lot::Mutex;
 use super::cork::Corked;
 
 /// So that the client is already at work on the first answers while the rest are made.
-const CALLS_PER_ROUND: usize = 16;
+const STARTS_PER_ROUND: usize = 16;
+/// Finishing a call that has waited, as a write does, is less work than starting one.
+const ENDS_PER_ROUND: usize = 32;
 /// After this many rounds the task lets others run.
 const MOST_ROUNDS: usize = 8;
 
@@ -73,12 +75,12 @@ pub async fn run(connection: impl Future, socket: Corked, arrivals: Arrivals) {
                 return Poll::Ready(());
             }
             let mut waiting = arrivals.0.lock();
-            calls.extend(std::iter::from_fn(|| waiting.pop_front()).take(CALLS_PER_ROUND));
+            calls.extend(std::iter::from_fn(|| waiting.pop_front()).take(STARTS_PER_ROUND));
             if !waiting.is_empty() {
                 waker.wake_by_ref();
             }
             drop(waiting);
-            if (0..CALLS_PER_ROUND).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(())))
+            if (0..ENDS_PER_ROUND).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(())))
             {
                 waker.wake_by_ref();
             }
