@@ -9,8 +9,8 @@ use ostraca_proto::data::{self, ReadRowsRequest, RowFilter};
 ///
 /// ```
 /// # use ostraca_client::{Filter, Query};
-/// let last_ten =
-/// Query::prefix("user/7/").reversed(true).limit(10).filter(Filter::new().latest(1));
+/// let newest = Filter::new().latest(1);
+/// let last_ten = Query::prefix("user/7/").reversed(true).limit(10).filter(newest);
 /// ```
 #[derive(Clone, Default)]
 pub struct Query {

@@ -28,7 +28,6 @@ use ostraca_proto::flight::flight_service_server::FlightServiceServer;
 use ostraca_proto::v1::admin_server::AdminServer;
 use ostraca_proto::{MasterLink, Outbox};
 use ostraca_runtime::Runtime;
-
 use tonic::service::Routes;
 
 pub use access::{Registry, Tokens, new_secret};

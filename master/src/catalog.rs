@@ -206,7 +206,7 @@ impl Catalog<'_> {
     }
 
     fn delete_instance(&mut self, instance: &str) -> Result<()> {
-        let is_kept = |snapshot: &Snapshot| snapshot.scan_life_micros.is_none();
+        let is_kept = |snapshot: &Snapshot| !snapshot.is_for_scan();
         if snapshots_of(self.manifest, instance)
             .any(|entry| entry.table.snapshot().is_some_and(is_kept))
         {
@@ -229,12 +229,12 @@ impl Catalog<'_> {
             return Err(Error::already_exists(format!("{} already exists", snapshot.name)));
         }
         let siblings = snapshots_of(self.manifest, &snapshot.name.instance);
-        let is_for_scan = |snapshot: &Snapshot| snapshot.is_for_scan();
         let siblings = siblings.filter(|entry| {
             entry.table.name == source.table.name
-                && entry.table.snapshot().is_some_and(is_for_scan) == is_for_scan(&snapshot)
+                && entry.table.snapshot().is_some_and(Snapshot::is_for_scan)
+                    == snapshot.is_for_scan()
         });
-        match is_for_scan(&snapshot) {
+        match snapshot.is_for_scan() {
             true => check_quota("open scans of a table", siblings.count(), limits::SCANS_PER_TABLE),
             false => {
                 check_quota("snapshots of a table", siblings.count(), limits::SNAPSHOTS_PER_TABLE)

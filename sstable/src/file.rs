@@ -20,13 +20,12 @@ pub struct File {
     pub info: FileInfo,
     name: Arc<str>,
     pub(crate) files: Arc<Files>,
-    resident: OnceCell<Resident>,
+    /// `None` once a block of it has failed its checksum.
+    resident: OnceCell<Option<Resident>>,
 }
 
 struct Resident {
     content: Bytes,
-    /// Whether every block has passed its checksum.
-    is_checked: bool,
     _charge: Charge,
 }
 
@@ -116,11 +115,8 @@ impl File {
                     let Range { start, end } = tail.index.bytes_of(block);
                     strip_checksum(&content[start as usize..end as usize]).is_some()
                 };
-                Result::<_>::Ok(Resident {
-                    is_checked: (0..tail.index.blocks()).all(passes),
-                    content,
-                    _charge,
-                })
+                let is_whole = (0..tail.index.blocks()).all(passes);
+                Result::<_>::Ok(is_whole.then_some(Resident { content, _charge }))
             };
             self.resident.get_or_try_init(load).await?;
         }
@@ -128,7 +124,7 @@ impl File {
     }
 
     pub(crate) fn resident(&self) -> Option<&Bytes> {
-        self.resident.get().filter(|resident| resident.is_checked).map(|resident| &resident.content)
+        self.resident.get()?.as_ref().map(|resident| &resident.content)
     }
 
     /// A block that can be read where it lies, with no copy in the block cache.
@@ -153,12 +149,16 @@ impl File {
     }
 
     fn decode_tail(&self, bytes: &[u8], start: u64) -> Result<Tail> {
-        Tail::decode(&self.name, bytes, start).inspect_err(|_| self.files.store.forget(&self.name))
+        Tail::decode(&self.name, bytes, start).inspect_err(|_| self.forget())
     }
 
     /// The next read goes to the store, where a good copy may have been put back.
+    fn forget(&self) {
+        self.files.store.forget(&self.name, self.info.bytes);
+    }
+
     pub(crate) fn damaged(&self, fault: impl Display) -> Error {
-        self.files.store.forget(&self.name);
+        self.forget();
         Error::damaged(&self.name, fault)
     }
 }

@@ -32,7 +32,6 @@ impl Writer {
         let out = PageBuffer::with_capacity(expected_bytes);
         Self {
             settings,
-
             out,
             block: BlockBuilder::new(DATA_RESTART_INTERVAL),
             index: BlockBuilder::new(1),

@@ -119,7 +119,9 @@ impl DiskCache {
         self.runtime.blocking(write).await;
     }
 
-    pub fn remove(&self, name: &str) {
-        self.pieces.retain(|(object, _), _| **object != *name);
+    pub fn remove(&self, name: &Arc<str>, size: u64) {
+        for piece in 0..size.div_ceil(PIECE_BYTES) {
+            self.pieces.remove(&(name.clone(), piece));
+        }
     }
 }

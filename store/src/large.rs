@@ -52,10 +52,10 @@ impl Store {
     }
 
     /// Lets go of all that is kept of an object that failed a check, so that a repair is seen.
-    pub fn forget(&self, name: &str) {
+    pub fn forget(&self, name: &Arc<str>, size: u64) {
         self.close(name);
         if let Some(cache) = &self.disk_cache {
-            cache.remove(name);
+            cache.remove(name, size);
         }
     }
 }

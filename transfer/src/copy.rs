@@ -30,6 +30,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const REQUEST_BYTES: usize = 4 << 20;
 /// Cloud Bigtable takes no more.
 const INITIAL_SPLITS: usize = 100;
+
 pub struct Side {
     /// Tells this copy's progress from another's.
     pub endpoint: String,
@@ -194,6 +195,8 @@ impl Running<'_> {
                 self.idle.borrow_mut().push(clients);
                 continue;
             };
+            // Their tokens are as old.
+            self.idle.borrow_mut().clear();
             let left = self.state.borrow().left[at].clone();
             if failed_at.replace(left.clone()) != Some(left) {
                 patience.restart();

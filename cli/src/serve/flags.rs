@@ -97,7 +97,6 @@ pub struct Flags {
     slow_call: Option<String>,
 
     /// Where other nodes and the Rust client reach this one [default: the address it serves on,
-
     /// with the host's name in place of 0.0.0.0]
     #[arg(long, env = "OSTRACA_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<String>,

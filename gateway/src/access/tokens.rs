@@ -51,7 +51,7 @@ struct Token {
 
 pub fn new_secret() -> String {
     let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     format!("ost_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 

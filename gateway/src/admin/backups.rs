@@ -104,7 +104,7 @@ fn check_expiry(
     if !allowed.contains(&expires.saturating_sub(from_micros)) {
         return Err(Error::invalid(format!(
             "expire_time must be from {SHORTEST_HOURS} hours to {longest_days} days after the \
-             backup is made"
+             backup is made or, for a copy, from now"
         )));
     }
     Ok(expires)

@@ -8,8 +8,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::page_buffer::{PAGE_BYTES, PageBuffer};
 use bytes::Bytes;
+
+use crate::page_buffer::{PAGE_BYTES, PageBuffer};
 
 const SECTOR_BYTES: usize = 512;
 /// A larger write would hold up the log's for longer.

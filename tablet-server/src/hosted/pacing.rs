@@ -21,7 +21,7 @@ const RESHAPING_PACE_DIVISOR: u64 = 3;
 const SLOWEST_RESHAPING_PACE_BYTES_PER_SECOND: u64 = 64 << 20;
 
 impl HostedTablet {
-    /// Returns when this one may go on, unless that is now.
+    /// When this writer may go on, unless that is now.
     pub fn next_turn(&self, bytes: usize, session: &Session) -> Option<Instant> {
         let rate = match self.tablet.crowding().checked_sub(MOST_RUNS) {
             _ if self.motion() != Motion::Still => (session.flush_bytes_per_second.load(Relaxed)
