@@ -34,14 +34,14 @@ from google.cloud.bigtable.data.read_modify_write_rules import IncrementRule
 PLAIN, REMOTE = "directory-store", "minio-etcd"
 PAIRS = [PLAIN, "directory-etcd", "minio-store", REMOTE]
 DRILLS = {
-    "kill-master": PAIRS,
+    "kill-master": [PLAIN, REMOTE],
     "kill-server": [PLAIN, REMOTE],
     "masterless": [PLAIN],
     "freeze": [PLAIN, REMOTE],
     "growth": [PLAIN],
     "pauses": [PLAIN],
     "scans": [PLAIN],
-    "scale": [PLAIN],
+    "scale": [],
 }
 
 

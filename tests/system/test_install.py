@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tty
 
 import pytest
 
@@ -32,6 +33,15 @@ def run(*command, **options):
     return subprocess.check_output(command, text=True, timeout=1800, **options)
 
 
+def shown_on_a_terminal(command, environment):
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as output:
+        tty.setraw(output)
+        line = f"{command} && echo END"
+        subprocess.run(line, shell=True, env=environment, stdout=output, check=True)
+        return b"".join(iter(shown.readline, b"END\n")).decode()
+
+
 def assert_runs_the_readme(binary, folder):
     (_, start), *_ = blocks("README.md", "sh")
     arguments = start.partition("#")[0].partition(" -- ")[2].split()
@@ -48,7 +58,7 @@ def assert_runs_the_readme(binary, folder):
         ((_, session),) = blocks("README.md", "console")
         for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
             command, _, expected = step.partition("\n")
-            assert run(command, shell=True, env=environment) == expected
+            assert shown_on_a_terminal(command, environment) == expected
     assert (folder / "ostraca-data/root").exists()
 
 
