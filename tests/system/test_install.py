@@ -19,8 +19,8 @@ from manual import blocks
 from rig import OSTRACA, ROOT, Node, free_port
 
 GIT_URL = ROOT.as_uri()
-# The libraries that have been built for the checkout serve here too.
-CARGO_ENVIRONMENT = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
+# In the checkout's own, cargo would take the commit's crates for the working tree's.
+CARGO_ENVIRONMENT = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target/installs")}
 LOAD_AND_SCAN = """
 import ostraca, pyarrow
 client = ostraca.Client()
