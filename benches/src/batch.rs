@@ -193,6 +193,7 @@ async fn time_reads(
         let figures: std::collections::BTreeMap<String, f64> =
             serde_json::from_slice(&output.stdout)?;
         rates.add("Flight, pyarrow", figures["flight"]);
+        rates.add("Flight, pyarrow, from a null server", figures["null"]);
         rates.add("API scan, Google's Python client", figures["official"]);
     }
     let scratch = tempfile::tempdir_in(&settings.ostraca.scratch)?;

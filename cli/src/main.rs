@@ -40,11 +40,17 @@ enum Command {
 }
 
 const UNUSED_MEMORY_KEPT_MILLIS: std::ffi::c_long = 2_000;
+/// Above the largest buffer for a file. By default, one of 32 MiB is given back at once.
+const LARGEST_KEPT_KIBIBYTES: std::ffi::c_long = 80 << 10;
 
 fn main() -> ExitCode {
     // Memtables and file buffers come and go all the time, and fresh pages from the kernel cost
     // more than filling them.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, UNUSED_MEMORY_KEPT_MILLIS);
+    mimalloc::option_set(
+        mimalloc::sys::mi_option_arena_purge_immediate_size,
+        LARGEST_KEPT_KIBIBYTES,
+    );
     let outcome = match Arguments::parse().command {
         Command::Serve(flags) => serve::run(*flags),
         Command::Fsck(flags) => check::run(flags),

@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Clock, Runtime, Task};
 
-const QUICK_MICROS: u64 = 300;
+const QUICK_MICROS: u64 = 750;
+/// No call counts for longer, so that one stall does not send all the next to the pool.
+const LONGEST_COUNTED_MICROS: u64 = 4 * QUICK_MICROS;
 const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct QuickCalls {
@@ -62,8 +64,8 @@ impl QuickCalls {
 impl Record {
     fn time<T>(&self, call: impl FnOnce() -> T) -> T {
         let (started, output) = (Instant::now(), call());
-        let usual =
-            (self.usual_micros.load(Relaxed) * 15 + started.elapsed().as_micros() as u64) / 16;
+        let micros = LONGEST_COUNTED_MICROS.min(started.elapsed().as_micros() as u64);
+        let usual = (self.usual_micros.load(Relaxed) * 15 + micros) / 16;
         self.usual_micros.store(usual, Relaxed);
         output
     }
@@ -90,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_call_that_hangs_in_place_holds_up_no_timer_and_sends_the_next_to_the_pool() {
+    fn a_call_that_hangs_in_place_holds_up_no_timer_and_a_few_slow_ones_go_to_the_pool() {
         let threads =
             |count| Builder::new_multi_thread().worker_threads(count).enable_all().build().unwrap();
         let (requests, background) = (threads(2), threads(1));
@@ -112,7 +114,10 @@ mod tests {
             assert!(is_in_place(&calls).await);
             calls.record.usual_micros.store(0, Relaxed);
             calls.run(move || released.recv_timeout(Duration::from_secs(20))).await.unwrap();
-            calls.record.usual_micros.fetch_add(QUICK_MICROS, Relaxed);
+            assert!(is_in_place(&calls).await);
+            for _ in 0..5 {
+                calls.run(|| thread::sleep(Duration::from_micros(LONGEST_COUNTED_MICROS))).await;
+            }
             assert!(!is_in_place(&calls).await);
         });
         requests.block_on(caller).unwrap();

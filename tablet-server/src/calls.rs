@@ -11,22 +11,13 @@ use ostraca_proto::rows::{Call, Outcome, Owner, Page, Read, Samples, Work};
 use crate::read::Reading;
 use crate::session::Session;
 use crate::table::{HostedTable, not_here};
+use crate::write::Begun;
 
 #[tonic::async_trait]
 impl Owner for Session {
     async fn call(&self, call: Call) -> Result<Outcome> {
-        let table = self.served(call.table)?;
-        let outcome =
-            match call.work.ok_or_else(|| Error::invalid("the call is of no known kind"))? {
-                Work::Read(read) => self.read_page(table, read).await.map(Outcome::Page),
-                Work::Mutate(batch) => self.mutate(&table, batch).await,
-                Work::Check(request) => Box::pin(self.check_and_mutate(&table, request)).await,
-                Work::Modify(request) => Box::pin(self.read_modify_write(&table, request)).await,
-                Work::Sample(span) => {
-                    table.sample(span.into()).map(|samples| Outcome::Samples(Samples { samples }))
-                }
-            };
-        outcome.map_err(|error| self.unless_replaced(error))
+        let begun = self.begin(call).await?;
+        Ok(self.finish(begun).await)
     }
 
     async fn scan(&self, call: Call) -> Result<BoxStream<'static, Result<Page>>> {
@@ -38,6 +29,26 @@ impl Owner for Session {
 }
 
 impl Session {
+    pub async fn begin(&self, call: Call) -> Result<Begun> {
+        let table = self.served(call.table)?;
+        let outcome =
+            match call.work.ok_or_else(|| Error::invalid("the call is of no known kind"))? {
+                Work::Read(read) => self.read_page(table, read).await.map(Outcome::Page),
+                Work::Mutate(batch) => {
+                    return self
+                        .mutate(&table, batch)
+                        .await
+                        .map_err(|error| self.unless_replaced(error));
+                }
+                Work::Check(request) => Box::pin(self.check_and_mutate(&table, request)).await,
+                Work::Modify(request) => Box::pin(self.read_modify_write(&table, request)).await,
+                Work::Sample(span) => {
+                    table.sample(span.into()).map(|samples| Outcome::Samples(Samples { samples }))
+                }
+            };
+        outcome.map(Begun::Done).map_err(|error| self.unless_replaced(error))
+    }
+
     /// Boxed, since a write would otherwise carry the room for it.
     fn read_page(&self, table: Arc<HostedTable>, read: Read) -> BoxFuture<'_, Result<Page>> {
         Box::pin(async move { Reading::new(self, table, read)?.only_page(self).await })

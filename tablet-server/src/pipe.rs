@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::future::BoxFuture;
+use futures::future::Either::{Left, Right};
+use futures::stream::{self, BoxStream, FuturesUnordered, StreamExt, TryStreamExt};
 use ostraca_model::access::Caller;
 use ostraca_model::{Result, TableId};
 use ostraca_proto::rows::{Answer, Call, Failure, Outcome, Owner, Page, Work, rows_server};
@@ -17,6 +19,7 @@ use tonic::{Request, Status, Streaming};
 
 use crate::TabletServer;
 use crate::session::Session;
+use crate::write::Begun;
 
 /// Each of these can hold a page until the caller takes it.
 const READS_IN_FLIGHT: usize = 128;
@@ -65,6 +68,7 @@ impl TabletServer {
             timing: self.timings[usize::from(budget.is_some())].clone(),
             calls: Some(request.into_inner()),
             running: JoinSet::new(),
+            settling: FuturesUnordered::new(),
             budget,
             needs_room: false,
         };
@@ -74,13 +78,19 @@ impl TabletServer {
     }
 }
 
+/// An answer, and what it is charged until its caller takes it.
+type Answered = (Answer, Option<Charge>);
+
 /// Dropping it, as when the caller has gone, cancels the calls that are running.
 struct Pipe {
     session: Arc<Session>,
     caller: Arc<Caller>,
     timing: Arc<Timing>,
     calls: Option<Streaming<Call>>,
-    running: JoinSet<(Answer, Option<Charge>)>,
+    /// A pipe is not polled while its caller is not reading, so calls that may hold a lock have tasks.
+    running: JoinSet<Answered>,
+    /// Writes that only wait for the log. Tasks of their own would cost more than they do.
+    settling: FuturesUnordered<BoxFuture<'static, Answered>>,
     /// Only a pipe of writes waits for memory.
     budget: Option<Arc<Budget>>,
     needs_room: bool,
@@ -91,9 +101,13 @@ impl Pipe {
     async fn next_answer(&mut self) -> Option<Answer> {
         loop {
             let Some(calls) = &mut self.calls else {
-                return Some(self.running.join_next().await?.ok()?.0);
+                return match self.settling.next().await {
+                    Some((answer, _)) => Some(answer),
+                    None => Some(self.running.join_next().await?.ok()?.0),
+                };
             };
             let most = if self.budget.is_some() { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
+            let has_room = self.running.len() + self.settling.len() < most;
             let (budget, needs_room) = (&self.budget, &mut self.needs_room);
             let next_call = async {
                 // Only once a call: one that is on its way in may itself be what fills the budget.
@@ -106,10 +120,11 @@ impl Pipe {
             tokio::select! {
                 biased;
                 _ = self.session.ended.wait() => self.calls = None,
+                Some((answer, _)) = self.settling.next() => return Some(answer),
                 Some(answer) = self.running.join_next() => {
                     return Some(answer.expect("a call does not panic").0);
                 }
-                call = next_call, if self.running.len() < most => match call {
+                call = next_call, if has_room => match call {
                     Ok(Some(call)) => {
                         if let Some(answer) = self.start(call) {
                             return Some(answer);
@@ -129,12 +144,7 @@ impl Pipe {
         let (session, id) = (self.session.clone(), call.id);
         let (caller, timing, started, table) =
             (self.caller.clone(), self.timing.clone(), Instant::now(), TableId(call.table));
-        let mut serve = Box::pin(async move {
-            let _until_done = charge;
-            let outcome = match session.authorise(&caller, &call) {
-                Ok(()) => session.call(call).await,
-                Err(refusal) => Err(refusal),
-            };
+        let answer = move |session: &Session, caller: &Caller, outcome: Result<Outcome>| {
             let name =
                 || session.table(table).map(|table| table.served_name.clone()).unwrap_or_default();
             timing.record(started.elapsed(), outcome.is_err(), &caller.name, name);
@@ -143,11 +153,33 @@ impl Pipe {
             let is_page = matches!(answer.outcome, Some(Outcome::Page(_)));
             let until_taken = is_page.then(|| session.outbox.charge(answer.encoded_len()));
             (answer, until_taken)
-        });
-        let served = is_light.then(|| serve.as_mut().now_or_never()).flatten();
-        if served.is_none() {
-            self.running.spawn(serve);
+        };
+        let mut begin =
+            Box::pin(async move {
+                let begun = match session.authorise(&caller, &call) {
+                    Ok(()) => session.begin(call).await,
+                    Err(refusal) => Err(refusal),
+                };
+                // The memtable is now charged for its bytes.
+                drop(charge);
+                match begun {
+                    Ok(Begun::Done(outcome)) => Left(answer(&session, &caller, Ok(outcome))),
+                    Err(error) => Left(answer(&session, &caller, Err(error))),
+                    Ok(applied) => Right(async move {
+                        answer(&session, &caller, Ok(session.finish(applied).await))
+                    }),
+                }
+            });
+        match is_light.then(|| begin.as_mut().now_or_never()).flatten() {
+            Some(Left((answer, _))) => return Some(answer),
+            Some(Right(finish)) => self.settling.push(finish.boxed()),
+            None => drop(self.running.spawn(async {
+                match begin.await {
+                    Left(answered) => answered,
+                    Right(finish) => finish.await,
+                }
+            })),
         }
-        served.map(|(answer, _)| answer)
+        None
     }
 }

@@ -14,9 +14,20 @@ use crate::hosted::HostedTablet;
 use crate::session::Session;
 use crate::table::{HostedTable, not_here};
 
+/// A call that holds no lock any more, and at most has to wait for the log.
+pub enum Begun {
+    Done(Outcome),
+    Applied {
+        /// Each entry's tablet and position, in the order in which they were applied.
+        routed: Vec<(Option<usize>, usize)>,
+        /// How many of those each step took, and what came of it.
+        steps: Vec<(usize, Result<Receipt>)>,
+    },
+}
+
 impl Session {
     /// Applies each row atomically, and those with the same key in order.
-    pub async fn mutate(&self, table: &HostedTable, batch: Mutate) -> Result<Outcome> {
+    pub async fn mutate(&self, table: &HostedTable, batch: Mutate) -> Result<Begun> {
         let schema = &table.table.schema;
         if batch.schema_version.is_some_and(|checked| checked != schema.version) {
             return Err(Error::unavailable("the table's schema is being changed"));
@@ -24,10 +35,8 @@ impl Session {
         let rows = match check_entries(batch.entries(), schema, self.shared.runtime.now_micros()) {
             Ok(rows) => rows,
             Err((at, error)) => {
-                return self
-                    .shared
-                    .check_lease()
-                    .map(|()| Outcome::Rejected(Failure::new(at, &error)));
+                self.shared.check_lease()?;
+                return Ok(Begun::Done(Outcome::Rejected(Failure::new(at, &error))));
             }
         };
         let mut routed: Vec<_> =
@@ -48,15 +57,26 @@ impl Session {
             if let Some(error) = applied.as_ref().err().filter(|error| error.is_transient()) {
                 refused = Some((step[0].0, error.clone()));
             }
-            steps.push((step, applied));
+            steps.push((step.len(), applied));
         }
-        let mut failures = Vec::new();
-        for (step, applied) in steps {
+        Ok(Begun::Applied { routed, steps })
+    }
+
+    /// Resolves once what the call has written is durable, or has failed.
+    pub async fn finish(&self, begun: Begun) -> Outcome {
+        let (routed, steps) = match begun {
+            Begun::Done(outcome) => return outcome,
+            Begun::Applied { routed, steps } => (routed, steps),
+        };
+        let (mut failures, mut start) = (Vec::new(), 0);
+        for (entries, applied) in steps {
             if let Err(error) = self.settle(applied).await {
+                let step = &routed[start..start + entries];
                 failures.extend(step.iter().map(|&(_, at)| Failure::new(at, &error)));
             }
+            start += entries;
         }
-        Ok(Outcome::Mutated(Failures { failures }))
+        Outcome::Mutated(Failures { failures })
     }
 
     async fn apply(

@@ -10,7 +10,7 @@ use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use ostraca_batch::request::{Planned, Scan};
-use ostraca_batch::{Jobs, Memory, Plan};
+use ostraca_batch::{Jobs, Memory, Plan, cell_schema};
 use ostraca_manifest::{Follower, TableEntry};
 use ostraca_runtime::{Budget, Runtime, Task};
 use ostraca_store::{Caching, Outcome, PageBuffer, Store};
@@ -107,7 +107,8 @@ impl Export {
         let mut files = files?;
         if files.is_empty() {
             // Readers still find the columns.
-            files.push(self.store(0, 0, self.new_file()?, 0)?.await?);
+            let file = self.new_file(&RecordBatch::new_empty(cell_schema()))?;
+            files.push(self.store(0, 0, file, 0)?.await?);
         }
         let listing = Listing { table, cells: files.iter().map(|file| file.cells).sum(), files };
         create(&self.destination, MANIFEST_NAME, serde_json::to_vec_pretty(&listing)?.into())
@@ -134,32 +135,28 @@ impl Export {
         mut bytes_left: u64,
     ) -> Result<Vec<Listed>> {
         let (mut batches, mut files) = (self.source.read(&split)?, Vec::new());
-        let (mut storing, mut has_ended) = (None, false);
-        while !has_ended {
-            let (mut file, mut cells) = (self.new_file()?, 0);
-            while file.size_bytes() < FILE_BYTES {
-                let Some(batch) = batches.try_next().await? else {
-                    has_ended = true;
-                    break;
-                };
+        let (mut storing, mut next) = (None, batches.try_next().await?);
+        while let Some(first) = &next {
+            let (mut file, mut cells) = (self.new_file(first)?, 0);
+            while let Some(batch) = next.take_if(|_| file.size_bytes() < FILE_BYTES) {
                 file.write(&batch)?;
                 cells += batch.num_rows() as u64;
                 let step = bytes_left.min(ostraca_batch::BATCH_BYTES as u64);
                 bytes_left -= step;
                 self.progress.inc(step);
+                drop(batch);
+                next = batches.try_next().await?;
             }
             files.extend(OptionFuture::from(storing.take()).await.transpose()?);
-            if cells > 0 {
-                storing = Some(self.store(number, files.len(), file, cells)?);
-            }
+            storing = Some(self.store(number, files.len(), file, cells)?);
         }
         files.extend(OptionFuture::from(storing).await.transpose()?);
         self.progress.inc(bytes_left);
         Ok(files)
     }
 
-    fn new_file(&self) -> Result<CellFile> {
-        CellFile::new(self.format, PageBuffer::with_capacity(FILE_BYTES / 8 * 9))
+    fn new_file(&self, first: &RecordBatch) -> Result<CellFile> {
+        CellFile::new(self.format, first, PageBuffer::with_capacity(FILE_BYTES / 8 * 9))
     }
 
     fn store(

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow};
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
+use arrow_array::{Array, RecordBatch};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ostraca_batch::cell_schema;
@@ -20,6 +20,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 /// Each is copied several times, which is quicker while it fits the processor's caches.
 const ROW_GROUP_BYTES: usize = 8 << 20;
 const PAGE_BYTES: usize = 128 << 10;
+const SAMPLE_BYTES: usize = 512 << 10;
+const SHORT_VALUE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -67,7 +69,8 @@ pub(crate) enum CellFile {
 }
 
 impl CellFile {
-    pub fn new(format: Format, out: PageBuffer) -> Result<Self> {
+    /// `first` is the first batch that it will be given.
+    pub fn new(format: Format, first: &RecordBatch, out: PageBuffer) -> Result<Self> {
         Ok(match format {
             Format::Jsonl => Self::Jsonl(out),
             Format::Csv | Format::Tsv => {
@@ -79,6 +82,7 @@ impl CellFile {
             Format::Parquet => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::SNAPPY)
+                    .set_column_compression("value".into(), compression_for_values(first))
                     .set_data_page_size_limit(PAGE_BYTES)
                     .set_column_dictionary_enabled("row_key".into(), false)
                     .set_column_dictionary_enabled("value".into(), false)
@@ -131,6 +135,20 @@ impl CellFile {
     }
 }
 
+/// Values that are already compressed or encrypted would only be copied once more.
+fn compression_for_values(batch: &RecordBatch) -> Compression {
+    let values = batch.column(4).as_binary::<i32>();
+    let offsets = values.value_offsets();
+    let all = &values.value_data()[offsets[0] as usize..offsets[values.len()] as usize];
+    let sample = &all[..all.len().min(SAMPLE_BYTES)];
+    // Too little says nothing of the rest, and the lengths of short values compress by themselves.
+    let is_telling = sample.len() == SAMPLE_BYTES && all.len() / values.len() >= SHORT_VALUE_BYTES;
+    match is_telling && lz4_flex::block::compress(sample).len() > sample.len() / 16 * 15 {
+        true => Compression::UNCOMPRESSED,
+        false => Compression::SNAPPY,
+    }
+}
+
 fn cells(batch: &RecordBatch) -> impl Iterator<Item = Cell<'_>> {
     let [rows, qualifiers, values] =
         [0, 2, 4].map(|column| batch.column(column).as_binary::<i32>());
@@ -168,4 +186,37 @@ fn write_json_member(out: &mut Vec<u8>, name: &str, bytes: &[u8]) {
         Err(_) => write!(out, "\"{name}_base64\":\"{}\"", BASE64_STANDARD.encode(bytes)),
     };
     written.expect("memory takes any write");
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, BinaryArray, Int64Array, StringArray};
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn batch_of(values: &[u8], value_bytes: usize) -> RecordBatch {
+        let values = BinaryArray::from_iter_values(values.chunks(value_bytes));
+        let keys: ArrayRef = Arc::new(BinaryArray::from(vec![&b"k"[..]; values.len()]));
+        let families = Arc::new(StringArray::from(vec!["f"; values.len()]));
+        let timestamps = Arc::new(Int64Array::from(vec![0; values.len()]));
+        let columns = vec![keys.clone(), families, keys, timestamps, Arc::new(values)];
+        RecordBatch::try_new(cell_schema(), columns).unwrap()
+    }
+
+    #[test]
+    fn only_much_noise_in_long_values_goes_uncompressed() {
+        let mut noise = vec![0; SAMPLE_BYTES];
+        StdRng::seed_from_u64(1).fill_bytes(&mut noise);
+        let text = b"com.example.www/ ".repeat(SAMPLE_BYTES / 16);
+        assert_eq!(compression_for_values(&batch_of(&noise, 1000)), Compression::UNCOMPRESSED);
+        for (values, value_bytes) in
+            [(&noise[..], 8), (&noise[..9000], 1000), (&text, 1000), (&[], 1)]
+        {
+            assert_eq!(compression_for_values(&batch_of(values, value_bytes)), Compression::SNAPPY);
+        }
+    }
 }

@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use ostraca_model::{Error, Peer, Result, limits};
 use ostraca_proto::rows::rows_client::RowsClient;
 use ostraca_proto::rows::{Answer, Call, LARGEST_CALL_BYTES, Outcome, Page, Work};
-use ostraca_proto::{PeerChannel, connect_to_peer, from_status};
+use ostraca_proto::{PeerChannel, answered, connect_to_peer, from_status};
 use ostraca_runtime::{Runtime, Task};
 use parking_lot::Mutex;
 use prost::Message;
@@ -91,7 +91,7 @@ impl Remote {
             true => client.read_pipe(outgoing).await,
             false => client.write_pipe(outgoing).await,
         };
-        let answers = opened.map_err(from_status)?.into_inner();
+        let answers = answered(opened)?;
         let waiting = Arc::<Mutex<Waiting>>::default();
         let _listener = Task::spawn(listen(answers, waiting.clone()));
         Ok(slot.insert(Arc::new(Pipe { calls, waiting, _listener })).clone())

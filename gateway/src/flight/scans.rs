@@ -72,8 +72,9 @@ impl Gateway {
     pub(super) async fn release(&self, name: &str) -> Result<()> {
         let release = async {
             let (_, entry) = self.locator.entry(name).await?;
-            let Snapshot { name, scan_life_micros, .. } = require_snapshot(&entry.table)?.clone();
-            if scan_life_micros.is_none() {
+            let snapshot = require_snapshot(&entry.table)?;
+            let name = snapshot.name.clone();
+            if !snapshot.is_for_scan() {
                 return Err(Error::precondition(format!("{name} was not made for a scan")));
             }
             self.change(CatalogChange::DeleteSnapshot { name }).await.map(drop)

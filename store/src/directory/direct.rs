@@ -36,6 +36,14 @@ impl Writer {
         Ok(links(&self.file)? == 0)
     }
 
+    /// Like [`Self::write_and_sync`], but in one system call, and on many disks one command.
+    pub fn write_through(&self, content: &[u8], offset: u64) -> io::Result<()> {
+        match self.direct.as_ref().is_some_and(|file| write_synced(file, content, offset)) {
+            true => Ok(()),
+            false => self.write_and_sync(content, offset),
+        }
+    }
+
     /// Whatever the disk does not take directly, such as part of a sector, goes the usual way.
     pub fn write_and_sync(&self, content: &[u8], offset: u64) -> io::Result<()> {
         let sectors = &content[..content.len() / SECTOR_BYTES * SECTOR_BYTES];
@@ -71,6 +79,18 @@ fn write_aligned(file: &File, content: &[u8], offset: u64) -> io::Result<()> {
         }
         Ok(())
     })
+}
+
+/// Returns whether all of it is on the disk.
+#[cfg(target_os = "linux")]
+fn write_synced(file: &File, content: &[u8], offset: u64) -> bool {
+    use rustix::io::{ReadWriteFlags, pwritev2};
+    pwritev2(file, &[io::IoSlice::new(content)], offset, ReadWriteFlags::DSYNC) == Ok(content.len())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_synced(_: &File, _: &[u8], _: u64) -> bool {
+    false
 }
 
 /// Asking for the file's times as well would make each write update them, and each sync store them.

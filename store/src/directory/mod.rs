@@ -222,7 +222,7 @@ impl Backend for Directory {
             let open = || Ok(direct::Writer::new(File::options().write(true).open(&path)?, &path));
             let file = kept.map_or_else(open, |(_, file)| Ok(file));
             let Some(file) = unless_absent(file)? else { return Ok(Outcome::Lost) };
-            file.write_and_sync(&content, offset)?;
+            file.write_through(&content, offset)?;
             let is_lost = file.is_deleted()? || rival.try_exists()?;
             *last.lock() = Some((path, file));
             io::Result::Ok(if is_lost { Outcome::Lost } else { Outcome::Won })
