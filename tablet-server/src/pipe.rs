@@ -101,9 +101,13 @@ impl Pipe {
     async fn next_answer(&mut self) -> Option<Answer> {
         loop {
             let Some(calls) = &mut self.calls else {
-                return match self.settling.next().await {
-                    Some((answer, _)) => Some(answer),
-                    None => Some(self.running.join_next().await?.ok()?.0),
+                return tokio::select! {
+                    biased;
+                    Some((answer, _)) = self.settling.next() => Some(answer),
+                    Some(answer) = self.running.join_next() => {
+                        Some(answer.expect("a call does not panic").0)
+                    }
+                    else => None,
                 };
             };
             let most = if self.budget.is_some() { WRITES_IN_FLIGHT } else { READS_IN_FLIGHT };
@@ -154,22 +158,23 @@ impl Pipe {
             let until_taken = is_page.then(|| session.outbox.charge(answer.encoded_len()));
             (answer, until_taken)
         };
-        let mut begin =
-            Box::pin(async move {
-                let begun = match session.authorise(&caller, &call) {
-                    Ok(()) => session.begin(call).await,
-                    Err(refusal) => Err(refusal),
-                };
-                // The memtable is now charged for its bytes.
-                drop(charge);
-                match begun {
-                    Ok(Begun::Done(outcome)) => Left(answer(&session, &caller, Ok(outcome))),
-                    Err(error) => Left(answer(&session, &caller, Err(error))),
-                    Ok(applied) => Right(async move {
-                        answer(&session, &caller, Ok(session.finish(applied).await))
-                    }),
-                }
-            });
+        let mut begin = Box::pin(async move {
+            let begun = match session.authorise(&caller, &call) {
+                Ok(()) => session.begin(call).await,
+                Err(refusal) => Err(refusal),
+            };
+            // A light call keeps nothing beyond what the memtable is charged for, and its caller
+            // must not hold up others by not reading.
+            let charge = charge.filter(|_| !is_light);
+            match begun {
+                Ok(Begun::Done(outcome)) => Left(answer(&session, &caller, Ok(outcome))),
+                Err(error) => Left(answer(&session, &caller, Err(error))),
+                Ok(applied) => Right(async move {
+                    let _until_done = charge;
+                    answer(&session, &caller, Ok(session.finish(applied).await))
+                }),
+            }
+        });
         match is_light.then(|| begin.as_mut().now_or_never()).flatten() {
             Some(Left((answer, _))) => return Some(answer),
             Some(Right(finish)) => self.settling.push(finish.boxed()),
